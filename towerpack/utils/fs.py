@@ -1,0 +1,69 @@
+"""Files that are written whole or not at all, and text in any UTF encoding."""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+__all__ = ["mkdir_p"]
+
+StrPath = str | os.PathLike[str]
+
+
+def mkdir_p(dirname: StrPath) -> None:
+    """Make a folder and its parents, unless they exist."""
+    if os.fspath(dirname):
+        os.makedirs(dirname, exist_ok=True)
+
+
+def sync_to_disk(path: StrPath) -> None:
+    """Wait until a file's bytes, or a folder's entries, would survive a power cut."""
+    if os.name == "nt":
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def atomic_path(path: StrPath, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path with the same suffix; what the block writes there then replaces `path` in one step.
+
+    If the block raises, `path` is untouched. `durable=False` skips waiting for the disk.
+    """
+    target = Path(path)
+    temporary = target.with_name(f".{target.stem}.{secrets.token_hex(4)}.tmp{target.suffix}")
+    try:
+        yield temporary
+        if durable:
+            sync_to_disk(temporary)
+        os.replace(temporary, target)
+        if durable:
+            sync_to_disk(target.parent)
+    finally:
+        if temporary.is_dir():
+            shutil.rmtree(temporary)
+        else:
+            temporary.unlink(missing_ok=True)
+
+
+def write_atomically(path: StrPath, data: bytes | str, *, durable: bool = True) -> None:
+    with atomic_path(path, durable=durable) as temporary:
+        temporary.write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def read_text(path: StrPath, *, max_bytes: int) -> str:
+    """The text of a UTF-8, UTF-16 or UTF-32 file, with or without a byte order mark."""
+    size = os.path.getsize(path)
+    if size > max_bytes:
+        raise ValueError(f"{path} has {size:,} bytes, more than the limit of {max_bytes:,}")
+    data = Path(path).read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not Unicode text (at byte {error.start}); save it as UTF-8") from None

@@ -1,0 +1,134 @@
+"""The log, and the folder that a run writes to."""
+
+import logging
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+
+from tqdm import tqdm
+
+from towerpack.utils.folder_lock import lock_folder
+
+__all__ = [
+    "addFilter",
+    "auto_set_dir",
+    "critical",
+    "debug",
+    "error",
+    "exception",
+    "get_logger_dir",
+    "info",
+    "set_logger_dir",
+    "setLevel",
+    "warn",
+    "warning",
+]
+
+LOG_DIR: str | None = None
+_LOG_FILE = "log.log"
+
+
+class _Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        level = "" if record.levelno == logging.INFO else f"{record.levelname} "
+        return f"[{self.formatTime(record, '%m-%d %H:%M:%S')}] {level}{record.message}"
+
+
+class _TerminalHandler(logging.Handler):
+    """Writes above any progress bar, to whatever `sys.stdout` is at the time."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            # A forked worker may have inherited tqdm's lock in the held state.
+            tqdm.write(self.format(record), file=sys.stdout, nolock=True)
+            sys.stdout.flush()
+        except (OSError, ValueError):
+            self.handleError(record)
+
+
+_logger = logging.getLogger("towerpack")
+_logger.setLevel(logging.INFO)
+_logger.propagate = False
+_terminal = _TerminalHandler()
+_terminal.setFormatter(_Formatter())
+_logger.addHandler(_terminal)
+_file: logging.Handler | None = None
+
+debug = _logger.debug
+info = _logger.info
+warn = warning = _logger.warning
+error = _logger.error
+exception = _logger.exception
+critical = _logger.critical
+setLevel = _logger.setLevel
+addFilter = _logger.addFilter
+
+
+def set_logger_dir(dirname: str | os.PathLike[str] | None, action: str | None = None) -> None:
+    """Choose the folder for log.log, stat.json, TensorBoard's files and checkpoints; None chooses no folder.
+
+    `action` says what to do if the folder already holds files. It never prompts.
+    'k' or None keeps them, 'b' renames the old folder, 'n' uses a new name, 'd' deletes it, 'q' raises.
+    """
+    global LOG_DIR, _file
+    if action not in (None, "k", "b", "n", "d", "q"):
+        raise ValueError(f"action is {action!r}; use 'k' (keep), 'b' (back up), 'n' (new name), 'd' (delete) or 'q'")
+    if _file is not None:
+        _logger.removeHandler(_file)
+        _file.close()
+    LOG_DIR = _file = None
+    if dirname is None:
+        return
+    folder = Path(dirname).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"the log folder {folder} is a file; choose another name")
+    if action not in (None, "k") and folder.is_dir() and any(folder.iterdir()):
+        folder = _make_room(folder, action)
+    folder.mkdir(parents=True, exist_ok=True)
+    _file = logging.FileHandler(folder / _LOG_FILE, encoding="utf-8", errors="backslashreplace")
+    _file.setFormatter(_Formatter())
+    _logger.addHandler(_file)
+    LOG_DIR = os.path.abspath(folder)
+    info(f"Logging to {folder}; command: {' '.join(sys.argv)}")
+
+
+def _make_room(folder: Path, action: str | None) -> Path:
+    if action == "q":
+        raise FileExistsError(f"the log folder {folder} is not empty; choose another, or pass action='k' to keep it")
+    if action == "n":
+        return dated_path(folder.resolve())
+    real = folder.resolve()
+    if Path.cwd().is_relative_to(real):
+        raise ValueError(f"action={action!r} would remove {real}, which holds the working directory; use a subfolder")
+    with lock_folder(real):
+        if action == "b":
+            info(f"The earlier contents of {folder} are now in {real.rename(dated_path(real))}")
+        else:
+            shutil.rmtree(real)
+    real.mkdir()
+    return folder
+
+
+def dated_path(path: Path) -> Path:
+    """An unused path beside `path`, named after it and the present time."""
+    stem = f"{path.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    candidate, number = path.with_name(stem), 1
+    while candidate.exists():
+        number += 1
+        candidate = path.with_name(f"{stem}-{number}")
+    return candidate
+
+
+def auto_set_dir(action: str | None = None, name: str | None = None) -> None:
+    """`set_logger_dir('train_log/SCRIPT')`, with ':name' appended if given."""
+    script = Path(getattr(sys.modules["__main__"], "__file__", None) or "interactive")
+    stem = script.resolve().parent.name if script.stem == "__main__" else script.stem
+    separator = "_" if os.name == "nt" else ":"
+    set_logger_dir(Path("train_log", f"{stem}{separator}{name}" if name else stem), action)
+
+
+def get_logger_dir() -> str | None:
+    """The absolute path of the log folder, if one is set."""
+    return LOG_DIR

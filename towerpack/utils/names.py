@@ -1,0 +1,25 @@
+"""Help for a mistyped name."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_LISTED = 12
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of an error message: the known names nearest to `name`, or else the first few of them."""
+    names = list(dict.fromkeys(known))
+    if not names:
+        return "there are none"
+    same_ending = [other for other in names if other.endswith("/" + name)]
+    near = list(dict.fromkeys(same_ending + difflib.get_close_matches(name, names, n=3)))[:4]
+    if near:
+        return f"did you mean {' or '.join(map(repr, near))}?"
+    return f"known: {list_names(names)}"
+
+
+def list_names(names: Iterable[str], most: int = _MOST_LISTED) -> str:
+    """Quoted names in a row, cut short after `most`."""
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
