@@ -1,0 +1,90 @@
+"""What a loader did with each variable, and the table that says so."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from tabulate import tabulate
+
+from towerpack.utils import logger
+from towerpack.utils.names import list_names
+
+_SLOTS = "Adam|AdamW|Momentum|Adagrad|Adadelta|RMSProp|Ftrl|AccumGrad"
+_TRAINING_NAME = re.compile(
+    rf"EMA/.*|(.*/)?(global_step|learning_rate|beta[12]_power(_\d+)?)|.*/({_SLOTS})(_\d+)?|(optimizer|AccumGrad)/.*"
+)
+
+_gathered: ContextVar[list["LoadReport"] | None] = ContextVar("gathered_load_reports", default=None)
+
+
+def is_training_name(name: str) -> bool:
+    """Guess from its name whether only training needs a variable: counters, optimizer slots, moving summaries."""
+    return _TRAINING_NAME.fullmatch(name.removesuffix(":0")) is not None
+
+
+@dataclasses.dataclass
+class LoadReport:
+    """`variables` maps each graph variable to (status, detail); `unused` lists the source's leftover entries."""
+
+    source: str
+    variables: dict[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
+    unused: list[str] = dataclasses.field(default_factory=list)
+
+    def names(self, status: str) -> list[str]:
+        return [name for name, (found, _) in self.variables.items() if found == status]
+
+    def table(self) -> str:
+        rows = []
+        for status in ("loaded", "missing", "mismatched", "ignored", "unused"):
+            names = self.unused if status == "unused" else self.names(status)
+            detailed = {name: self.variables[name][1] for name in names if status != "unused"}
+            detailed = {name: detail for name, detail in detailed.items() if detail}
+            plain = [name for name in names if name not in detailed]
+            of_model = [name for name in plain if not is_training_name(name)]
+            if of_model:
+                # Whoever reads this needs every missing name; a sample of the others is enough.
+                shown = list_names(of_model, len(of_model)) if status == "missing" else list_names(of_model)
+                rows.append([status, len(of_model), shown])
+            if of_training := [name for name in plain if is_training_name(name)]:
+                rows.append([f"{status} (training state)", len(of_training), list_names(of_training)])
+            rows += [[status, 1, f"{name}: {detail}"] for name, detail in detailed.items()]
+        return tabulate(rows, ["status", "count", "variables"], maxcolwidths=[None, None, 90], break_long_words=False)
+
+    def log(self) -> None:
+        incomplete = any(not is_training_name(name) for name in self.names("missing") + self.names("mismatched"))
+        (logger.warning if incomplete else logger.info)(f"Weights from {self.source}:\n{self.table()}")
+
+
+def merge_reports(reports: list[LoadReport]) -> LoadReport:
+    """Combine the loaders of a chain: a variable is missing only if all of them lack it."""
+    merged = LoadReport(", then ".join(report.source for report in reports))
+    rank = ["missing", "ignored", "mismatched", "loaded"].index
+    for report in reports:
+        merged.unused += report.unused
+        for name, outcome in report.variables.items():
+            merged.variables[name] = max(outcome, merged.variables.get(name, outcome), key=lambda o: rank(o[0]))
+    return merged
+
+
+def publish(report: LoadReport) -> None:
+    """Log a report, or hand it to the enclosing `gathering_reports`."""
+    gathered = _gathered.get()
+    if gathered is None:
+        report.log()
+    else:
+        gathered.append(report)
+
+
+@contextlib.contextmanager
+def gathering_reports() -> Iterator[list[LoadReport]]:
+    """Collect the reports of the loaders that run inside, and publish them as one."""
+    reports: list[LoadReport] = []
+    token = _gathered.set(reports)
+    try:
+        yield reports
+    finally:
+        _gathered.reset(token)
+    if reports:
+        publish(merge_reports(reports))

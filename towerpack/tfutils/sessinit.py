@@ -1,0 +1,196 @@
+"""Loaders that put stored weights into a session's variables."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from towerpack.tfutils.assign import assign_values, fit_value
+from towerpack.tfutils.load_report import LoadReport, gathering_reports, is_training_name, publish
+from towerpack.tfutils.weight_files import Weights, open_weights, resolve_weights_path, variable_name
+from towerpack.utils import logger
+from towerpack.utils.fs import StrPath
+from towerpack.utils.names import list_names, suggest
+import tensorflow as tf
+
+__all__ = [
+    "ChainInit",
+    "CheckpointReaderAdapter",
+    "DictRestore",
+    "JustCurrentSession",
+    "SaverRestore",
+    "SaverRestoreRelaxed",
+    "SessionInit",
+    "SmartInit",
+    "get_model_loader",
+]
+
+
+class SessionInit:
+    """Base class of loaders. Subclasses override `_setup_graph` to add ops and `_run_init` to run them."""
+
+    def init(self, sess: tf.compat.v1.Session) -> None:
+        """Load into `sess`, whose variables have been initialised."""
+        with sess.graph.as_default(), sess.as_default(), gathering_reports():
+            self._setup_graph()
+            self._run_init(sess)
+
+    def _setup_graph(self) -> None:
+        pass
+
+    def _run_init(self, sess: tf.compat.v1.Session) -> None:
+        pass
+
+
+class JustCurrentSession(SessionInit):
+    """Loads nothing."""
+
+
+class SaverRestore(SessionInit):
+    """Loads global variables by name from a checkpoint, an npz or a safetensors file.
+
+    Args:
+        model_path: a run folder, its `checkpoint` file, a checkpoint's prefix or any of its files, or a weights file.
+        prefix: the graph's variable `PREFIX/x` gets the stored `x`.
+        ignore: names not to load, such as 'global_step'; stored names or the graph's.
+    """
+
+    _ignore_mismatch = False
+
+    def __init__(self, model_path: StrPath, prefix: str | None = None, ignore: Iterable[str] = ()) -> None:
+        self.path = resolve_weights_path(model_path)
+        self.prefix = prefix
+        self.ignore = [ignore] if isinstance(ignore, str) else list(ignore or ())
+
+    def _run_init(self, sess: tf.compat.v1.Session) -> None:
+        with open_weights(self.path) as weights:
+            _load(sess, weights, self._ignore_mismatch, self.prefix, {variable_name(name) for name in self.ignore})
+
+
+class SaverRestoreRelaxed(SaverRestore):
+    """A `SaverRestore` that skips, with a warning, the values that do not fit their variables."""
+
+    _ignore_mismatch = True
+
+
+class DictRestore(SessionInit):
+    """Loads global variables from {name: array}. With `ignore_mismatch`, values that do not fit are skipped."""
+
+    def __init__(self, variable_dict: Mapping[str, Any], ignore_mismatch: bool = False) -> None:
+        if not isinstance(variable_dict, Mapping):
+            raise TypeError(
+                f"DictRestore needs a dict of arrays, but got a {type(variable_dict).__name__}; SmartInit takes paths"
+            )
+        self._weights = Weights.from_dict(dict(variable_dict))
+        self._ignore_mismatch = ignore_mismatch
+
+    def _run_init(self, sess: tf.compat.v1.Session) -> None:
+        _load(sess, self._weights, self._ignore_mismatch)
+
+
+class ChainInit(SessionInit):
+    """Runs loaders in order; where two supply a variable, the later one wins."""
+
+    def __init__(self, sess_inits: Iterable[SessionInit]) -> None:
+        self.inits = [SmartInit(init) for init in sess_inits]
+
+    def _setup_graph(self) -> None:
+        for init in self.inits:
+            init._setup_graph()
+
+    def _run_init(self, sess: tf.compat.v1.Session) -> None:
+        for init in self.inits:
+            init._run_init(sess)
+
+
+def SmartInit(obj: Any, ignore_mismatch: bool = False) -> SessionInit:
+    """Return the loader for a path, a dict of arrays, a loader, or a list of these. None and '' load nothing."""
+    if isinstance(obj, SessionInit):
+        return obj
+    if obj is None or (isinstance(obj, str | list | tuple | Mapping) and not obj):
+        return JustCurrentSession()
+    if isinstance(obj, str | os.PathLike):
+        return (SaverRestoreRelaxed if ignore_mismatch else SaverRestore)(obj)
+    if isinstance(obj, Mapping):
+        return DictRestore(obj, ignore_mismatch)
+    if isinstance(obj, list | tuple):
+        return ChainInit([SmartInit(item, ignore_mismatch) for item in obj])
+    raise TypeError(f"cannot load weights from a {type(obj).__name__}; give a path, a dict, a SessionInit or a list")
+
+
+get_model_loader = SmartInit
+
+
+class CheckpointReaderAdapter:
+    """Wraps `tf.train.load_checkpoint`'s reader so that names work with ':0', as variables have them."""
+
+    def __init__(self, reader: Any) -> None:
+        self._reader = reader
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        return {f"{variable_name(name)}:0": shape for name, shape in self._reader.get_variable_to_shape_map().items()}
+
+    def get_real_name(self, name: str) -> str:
+        return name if self._reader.has_tensor(name) else variable_name(name)
+
+    def has_tensor(self, name: str) -> bool:
+        return bool(self._reader.has_tensor(self.get_real_name(name)))
+
+    def get_tensor(self, name: str) -> np.ndarray:
+        return self._reader.get_tensor(self.get_real_name(name))
+
+
+def _load(
+    sess: tf.compat.v1.Session,
+    weights: Weights,
+    ignore_mismatch: bool,
+    prefix: str | None = None,
+    ignore: frozenset[str] | set[str] = frozenset(),
+) -> None:
+    """Check everything first, so that a failed load changes no variable."""
+    variables = {variable_name(v.name): v for v in sess.graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES)}
+    scope = f"{prefix.rstrip('/')}/" if prefix else ""
+    stored_as = {name: name.removeprefix(scope) for name in variables}
+    report = LoadReport(weights.source, unused=sorted(set(weights) - set(stored_as.values()) - ignore))
+    values = {}
+    for name, stored in stored_as.items():
+        if name in ignore or stored in ignore:
+            report.variables[name] = ("ignored", "")
+        elif stored not in weights or (name == stored and scope and scope + name in variables):
+            report.variables[name] = ("missing", "")
+        else:
+            value = weights[stored]
+            try:
+                values[name] = fit_value(value, variables[name])
+                report.variables[name] = ("loaded", _conversion(value, values[name]))
+            except ValueError as error:
+                report.variables[name] = ("mismatched", str(error))
+    for name in sorted(ignore - set(weights) - set(variables)):
+        logger.warning(f"{name!r}, to be ignored, is in neither the graph nor the weights; {suggest(name, weights)}")
+    _check(report, [name for name in weights if name not in ignore], ignore_mismatch)
+    assign_values(sess, [(variables[name], value) for name, value in values.items()])
+    publish(report)
+
+
+def _conversion(stored: np.ndarray, fitted: np.ndarray) -> str:
+    if (stored.shape, stored.dtype) == (fitted.shape, fitted.dtype):
+        return ""
+    return f"converted from {stored.dtype} {stored.shape} to {fitted.dtype} {fitted.shape}"
+
+
+def _check(report: LoadReport, offered: list[str], ignore_mismatch: bool) -> None:
+    # Moving summaries are only a display: another shape there is no reason to stop.
+    mismatched = [name for name in report.names("mismatched") if not name.startswith("EMA/")]
+    if mismatched and not ignore_mismatch:
+        raise ValueError(
+            f"the weights from {report.source} do not fit {list_names(mismatched)}; fix the model, or skip them with "
+            f"SmartInit(..., ignore_mismatch=True). Nothing was loaded:\n{report.table()}"
+        )
+    # Any two runs share names like global_step, so those alone do not show that these are the right weights.
+    loaded = report.names("loaded")
+    if not loaded or (all(map(is_training_name, loaded)) and not all(map(is_training_name, offered))):
+        raise ValueError(
+            f"no weight from {report.source} matches a variable of the model; check the path and the names, or "
+            f"add a scope with SaverRestore(..., prefix=). Nothing was loaded:\n{report.table()}"
+        )

@@ -1,0 +1,172 @@
+"""Reads and writes named arrays as TensorFlow checkpoints, npz and safetensors."""
+
+import contextlib
+import errno
+import os
+import re
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from towerpack.tfutils.checkpoint_paths import get_checkpoint_path
+from towerpack.utils.extras import require
+from towerpack.utils.fs import StrPath, atomic_path, mkdir_p
+import tensorflow as tf
+
+_ARRAY_SUFFIXES = (".npz", ".safetensors")
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+
+class Weights(Mapping[str, np.ndarray]):
+    """Arrays by variable name (without ':0'), each read when it is asked for."""
+
+    def __init__(self, source: str, keys: Any, read: Callable[[str], Any]) -> None:
+        self.source = source
+        self._read = read
+        self._keys: dict[str, str] = {}
+        for key in keys:
+            if not isinstance(key, str):
+                raise TypeError(f"{source} has the key {key!r}; keys must be variable names such as 'conv0/W'")
+            if self._keys.setdefault(variable_name(key), key) != key:
+                raise ValueError(f"{source} has both {self._keys[variable_name(key)]!r} and {key!r}; remove one")
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Weights":
+        return cls("the dict", values, values.__getitem__)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        key = self._keys[name]
+        with _reading(f"{name!r} in {self.source}"):
+            value = self._read(key)
+            return np.array(value, dtype=object) if type(value) is bytes else np.asarray(value)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+
+def variable_name(name: str) -> str:
+    """'conv0/W:0' and 'conv0/W' name the same variable."""
+    return name.removesuffix(":0")
+
+
+def resolve_weights_path(path: StrPath) -> str:
+    """Return an existing npz or safetensors file, or a checkpoint's prefix; raise if `path` means neither."""
+    path = Path(path).expanduser()
+    if path.suffix == ".npy":
+        raise ValueError(
+            f"{path} is an .npy file, which stores a dict as a pickle and so can run code. If you trust it, convert "
+            "it: np.savez('weights.npz', **np.load(path, allow_pickle=True, encoding='latin1').item())"
+        )
+    is_sidecar = path.name.endswith(".state.npz") and os.path.exists(str(path).removesuffix("state.npz") + "index")
+    if path.suffix.lower() not in _ARRAY_SUFFIXES or is_sidecar:
+        return get_checkpoint_path(path)
+    if not path.is_file():
+        raise FileNotFoundError(f"no weights at {path}: the file does not exist")
+    return str(path)
+
+
+@contextlib.contextmanager
+def open_weights(path: StrPath) -> Iterator[Weights]:
+    """Open weights of any supported format. Does not start TensorFlow's runtime."""
+    path = resolve_weights_path(path)
+    suffix = Path(path).suffix.lower()
+    safetensors = require("safetensors") if suffix == ".safetensors" else None
+    with contextlib.ExitStack() as stack:
+        with _reading(path):
+            if safetensors:
+                file = stack.enter_context(safetensors.safe_open(path, framework="np"))
+                keys, read = file.keys(), file.get_tensor
+            elif suffix == ".npz":
+                file = stack.enter_context(np.lib.npyio.NpzFile(path, allow_pickle=False))
+                keys, read = file.files, file.__getitem__
+            else:
+                file = tf.compat.v1.train.NewCheckpointReader(stack.enter_context(_without_wildcards(path)))
+                keys, read = sorted(set(file.get_variable_to_shape_map()) - {_OBJECT_GRAPH}), file.get_tensor
+        yield Weights(path, keys, read)
+
+
+def write_weights(values: Mapping[str, Any], path: StrPath) -> None:
+    """Write npz or safetensors if `path` ends so, else a checkpoint with that prefix."""
+    path = Path(path).expanduser()
+    arrays = dict(Weights.from_dict(values))
+    if not arrays:
+        raise ValueError(f"there are no variables to write to {path}")
+    mkdir_p(path.parent)
+    suffix = path.suffix.lower()
+    if suffix not in _ARRAY_SUFFIXES:
+        _write_checkpoint(arrays, path)
+        return
+    for name, array in arrays.items():
+        if array.dtype.kind in "OSU":
+            raise ValueError(f"{name!r} holds text or objects, which only a checkpoint can store; leave it out")
+    with atomic_path(path) as temporary:
+        (_write_npz if suffix == ".npz" else _write_safetensors)(arrays, temporary)
+
+
+def _write_npz(arrays: dict[str, np.ndarray], path: StrPath) -> None:
+    # np.savez takes names as keywords, so it cannot store a variable called 'file' or 'allow_pickle'.
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            if array.dtype.name == "bfloat16":  # npy has no such type; float32 holds it exactly
+                array = array.astype(np.float32)
+            with archive.open(f"{name}:0.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def _write_safetensors(arrays: dict[str, np.ndarray], path: StrPath) -> None:
+    require("safetensors")
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    try:
+        # safetensors writes an array's memory as it lies, whatever its strides.
+        save_file({name: np.require(array, requirements="C") for name, array in arrays.items()}, str(path))
+    except SafetensorError as error:
+        raise ValueError(f"cannot write these variables as safetensors: {error}") from error
+
+
+def _write_checkpoint(arrays: dict[str, np.ndarray], prefix: Path) -> None:
+    if prefix.is_dir():
+        raise IsADirectoryError(errno.EISDIR, f"{prefix} is a folder; give a prefix such as {prefix / 'model'}")
+    with tf.Graph().as_default(), tf.device("/cpu:0"):
+        inputs = [tf.compat.v1.placeholder(tf.as_dtype(array.dtype)) for array in arrays.values()]
+        save = tf.raw_ops.SaveV2(
+            prefix=str(prefix), tensor_names=list(arrays), shape_and_slices=[""] * len(arrays), tensors=inputs
+        )
+        with tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"GPU": 0})) as session:
+            session.run(save, dict(zip(inputs, arrays.values(), strict=True)))
+
+
+@contextlib.contextmanager
+def _without_wildcards(prefix: str) -> Iterator[str]:
+    """TensorFlow's reader takes a path such as `lr[0.1]/model-5` for a pattern, so reach those through links."""
+    if not re.search(r"[*?\[\\]", prefix):
+        yield prefix
+        return
+    folder, name = os.path.split(os.path.abspath(prefix))
+    with tempfile.TemporaryDirectory() as links:
+        for file in os.listdir(folder):
+            if file.startswith(f"{name}."):
+                os.symlink(os.path.join(folder, file), os.path.join(links, "model" + file.removeprefix(name)))
+        yield os.path.join(links, "model")
+
+
+@contextlib.contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise
+    except Exception as error:  # each format's library has its own family of errors for a damaged file
+        cause = getattr(error, "message", None) or error
+        raise ValueError(f"cannot read {what}, which is damaged or of another format: {cause}") from error
