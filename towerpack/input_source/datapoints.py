@@ -1,0 +1,82 @@
+"""Turning a dataflow's datapoints into checked arrays."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from towerpack.dataflow import DataFlow, DataFromIterable
+from towerpack.tfutils.feeding import InputMismatchError, make_converter
+from towerpack.utils.names import list_names
+import tensorflow as tf
+
+_ALIGNMENT = 64  # TensorFlow uses a fed array in place when it starts on such a boundary
+_WORTH_ALIGNING = 1 << 16
+
+
+def as_dataflow(data: Any) -> DataFlow:
+    if isinstance(data, DataFlow):
+        return data
+    if isinstance(data, str | bytes | Mapping) or not hasattr(data, "__iter__"):
+        raise TypeError(f"expected a DataFlow or another iterable of datapoints, not {type(data).__name__}")
+    return DataFromIterable(data)
+
+
+def stages(flow: Any) -> Iterator[Any]:
+    """A flow and the ones that it reads from, outermost first."""
+    while isinstance(flow, DataFlow):
+        yield flow
+        flow = vars(flow).get("ds")
+
+
+def is_tied_to_steps(flow: DataFlow) -> bool:
+    """Whether part of the flow is a callback too, so that reading ahead would change what it yields."""
+    return any(hasattr(stage, "_setup_graph") for stage in stages(flow))
+
+
+class DatapointConverter:
+    """Checks datapoints against a signature, and copies them, since a dataflow may fill one buffer again and again."""
+
+    def __init__(self, signature: Sequence[tf.TensorSpec], owner: str):
+        self._names = [spec.name for spec in signature]
+        self._converters = [make_converter(spec, owner) for spec in signature]
+        self._owner = owner
+        self._remedy = f"; fix the dataflow or {f'{owner}.inputs()' if owner.isidentifier() else 'the inputs'}"
+
+    def __call__(self, datapoint: Any, number: int) -> list[np.ndarray]:
+        if type(datapoint) not in (list, tuple) or len(datapoint) != len(self._names):
+            datapoint = self._components(datapoint, number)
+        try:
+            return [_own_copy(convert(value)) for convert, value in zip(self._converters, datapoint, strict=True)]
+        except InputMismatchError as error:
+            raise InputMismatchError(error.expected, error.found, f"datapoint {number}", self._remedy) from None
+
+    def _components(self, datapoint: Any, number: int) -> Sequence[Any]:
+        count = len(self._names)
+        if isinstance(datapoint, Mapping):
+            if all(name in datapoint for name in self._names):
+                return [datapoint[name] for name in self._names]
+            found = f"the keys {list_names(datapoint)}"
+        elif isinstance(datapoint, list | tuple):
+            if len(datapoint) == count:
+                return datapoint
+            found = f"length {len(datapoint)}"
+        else:
+            found = f"type {type(datapoint).__name__} instead of list, tuple or dict"
+        expected = f"{self._owner} expects {count} component{'s' * (count != 1)} ({list_names(self._names)})"
+        raise InputMismatchError(expected, found, f"datapoint {number}", self._remedy)
+
+
+def _own_copy(array: np.ndarray) -> np.ndarray:
+    if array.nbytes < _WORTH_ALIGNING or array.dtype.hasobject:
+        return array.copy()
+    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    np.copyto(copy, array)
+    return copy
+
+
+def count_samples(arrays: Sequence[np.ndarray]) -> int:
+    """The length of a batch: the first axis of its first component that has one."""
+    return next((len(array) for array in arrays if array.ndim), 1)

@@ -1,0 +1,139 @@
+"""Input sources that feed a dataflow's datapoints."""
+
+import time
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from towerpack import dataflow
+from towerpack.input_source.base import InputSource, Supply, make_placeholders
+from towerpack.input_source.datapoints import DatapointConverter, as_dataflow, count_samples, stages
+from towerpack.input_source.readers import Batch, ReadAhead, read_passes
+import tensorflow as tf
+
+_READ_AHEAD = 8
+
+
+class FeedInput(InputSource):
+    """Reads the dataflow in the training thread, just before each step, so it sees what callbacks have done."""
+
+    def __init__(self, ds: Any):
+        self.ds = as_dataflow(ds)
+        self.seconds_waited = 0.0
+        self.samples_per_batch: int | None = None
+        self._started = False
+        self._slots: list[list[tf.Tensor]] = []
+        self._batches: Iterator[Batch] | None = None
+        self._at_hand: deque[Batch] = deque()
+        self._consumed = Batch([], None, 0)
+
+    def _setup(self, input_signature: list[tf.TensorSpec]) -> None:
+        self._slots = []
+
+    def _get_input_tensors(self) -> Sequence[tf.Tensor]:
+        self._slots.append(make_placeholders(self._signature, "inputs/"))
+        return self._slots[-1]
+
+    def _size(self) -> int:
+        return len(self.ds)
+
+    def batch_size_hint(self) -> int | None:
+        sizes = (vars(stage).get("batch_size") for stage in stages(self.ds))
+        return next((size for size in sizes if isinstance(size, int)), None)
+
+    def start(self, seed: int | None = None, state: Any = None) -> None:
+        if self._started:
+            return
+        self._started = True
+        if seed is not None:
+            self.ds.set_seed(seed)
+        if state is not None:
+            self.ds.load_state_dict(state["flow"])
+        self.ds.reset_state()
+        self._consumed = Batch([], self.ds.state_dict(), 0 if state is None else state["datapoints"])
+
+    def stop(self) -> None:
+        if self._started:
+            self._started, self._batches = False, None
+            self._at_hand.clear()
+            self.ds.close()
+
+    def state_dict(self) -> Any:
+        return {"flow": self._consumed.flow_state, "datapoints": self._consumed.datapoints_read}
+
+    def inexact_reason(self) -> str | None:
+        return self.ds.inexact_reason()
+
+    def supply(self, session: tf.compat.v1.Session, needed: Collection[tf.Operation]) -> Supply | None:
+        slots = [slot for slot in self._slots if any(tensor.op in needed for tensor in slot)]
+        if not slots:
+            return None
+        count, at_hand = len(slots), self._at_hand
+
+        def wait() -> None:
+            if len(at_hand) < count:
+                began = time.perf_counter()
+                if self._batches is None:
+                    self.start()
+                    self._batches = self._open(session)
+                while len(at_hand) < count:
+                    at_hand.append(next(self._batches))
+                self.seconds_waited += time.perf_counter() - began
+                if self.samples_per_batch is None:
+                    self.samples_per_batch = count_samples(at_hand[0].arrays)
+
+        def take() -> list[np.ndarray]:
+            wait()
+            arrays: list[np.ndarray] = []
+            for _ in slots:
+                self._consumed = at_hand.popleft()
+                arrays += self._consumed.arrays
+            return arrays
+
+        return Supply([tensor for slot in slots for tensor in slot], wait, take)
+
+    def _open(self, session: tf.compat.v1.Session) -> Iterator[Batch]:
+        convert = DatapointConverter(self._signature, self.owner)
+        return read_passes(self.ds, convert, self._consumed.datapoints_read)
+
+
+class QueueInput(FeedInput):
+    """Reads and checks datapoints ahead of the steps, in a thread.
+
+    `queue` sets how many to keep ready: a number, or a TensorFlow queue whose capacity is taken.
+    """
+
+    def __init__(self, ds: Any, queue: Any = None):
+        super().__init__(ds)
+        if hasattr(queue, "queue_ref"):
+            queue = _capacity(queue)
+        if queue is not None and (not isinstance(queue, int) or queue < 1):
+            raise ValueError(f"queue must be the number of datapoints to keep ready, at least 1, not {queue!r}")
+        self._depth: int | None = queue
+
+    def _open(self, session: tf.compat.v1.Session) -> Iterator[Batch]:
+        return ReadAhead(super()._open(session), self._depth or max(_READ_AHEAD, 2 * len(self._slots)), session)
+
+    def stop(self) -> None:
+        reader = self._batches
+        if isinstance(reader, ReadAhead):
+            reader.stop(patience=0.2)
+        super().stop()  # ends a wait for workers
+        if isinstance(reader, ReadAhead):
+            reader.stop(patience=2)
+
+
+def _capacity(queue: Any) -> int | None:
+    if isinstance(queue, tf.queue.RandomShuffleQueue | tf.queue.PriorityQueue):
+        raise ValueError(f"QueueInput keeps the order, unlike a {type(queue).__name__}; use LocallyShuffleData")
+    capacity = queue.queue_ref.op.get_attr("capacity") if tf.is_symbolic_tensor(queue.queue_ref) else 0
+    return capacity if capacity > 0 else None
+
+
+class ZMQInput(QueueInput):
+    """Trains on what `send_dataflow_zmq` sends. Further keywords are `RemoteDataZMQ`'s."""
+
+    def __init__(self, end_point: str, hwm: int = 50, bind: bool = True, **options: Any):
+        super().__init__(dataflow.RemoteDataZMQ(end_point, hwm=hwm, bind=bind, **options))

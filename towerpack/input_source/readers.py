@@ -1,0 +1,79 @@
+"""Reading a dataflow pass after pass, on demand or ahead of time."""
+
+import threading
+from collections.abc import Iterator
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from towerpack.dataflow import DataFlow
+from towerpack.input_source.datapoints import DatapointConverter
+import tensorflow as tf
+
+
+class Batch(NamedTuple):
+    arrays: list[np.ndarray]
+    flow_state: Any  # just after this datapoint
+    datapoints_read: int
+
+
+def read_passes(flow: DataFlow, convert: DatapointConverter, datapoints_read: int) -> Iterator[Batch]:
+    """The flow's datapoints without end. A flow that was restored may begin with an empty rest of a pass."""
+    may_be_empty = datapoints_read > 0
+    while True:
+        before = datapoints_read
+        for datapoint in flow:
+            arrays = convert(datapoint, datapoints_read)
+            datapoints_read += 1
+            yield Batch(arrays, flow.state_dict(), datapoints_read)
+        if datapoints_read == before and not may_be_empty:
+            raise ValueError(_explain_empty(flow, before))
+        may_be_empty = False
+
+
+def _explain_empty(flow: DataFlow, datapoints_read: int) -> str:
+    name = type(flow).__name__
+    if datapoints_read:
+        return (
+            f"the dataflow ({name}) is empty on a new pass, after {datapoints_read} datapoints; a generator can be "
+            "read only once, so give DataFromGenerator the function that makes it"
+        )
+    return f"the dataflow ({name}) is empty; check its source and filters, and that it has at least one whole batch"
+
+
+class ReadAhead:
+    """Keeps up to `depth` batches ready, from a thread. An exception arrives in its turn, as it was raised."""
+
+    def __init__(self, batches: Iterator[Batch], depth: int, session: tf.compat.v1.Session):
+        self._ready: SimpleQueue[Batch | BaseException] = SimpleQueue()
+        self._room: SimpleQueue[None] = SimpleQueue()
+        for _ in range(depth):
+            self._room.put(None)
+        self._stopping = False
+        self._thread = threading.Thread(target=self._read, args=(batches, session), name="read-ahead", daemon=True)
+        self._thread.start()
+
+    def _read(self, batches: Iterator[Batch], session: tf.compat.v1.Session) -> None:
+        try:
+            with session.as_default():
+                while self._room.get() is None and not self._stopping:
+                    self._ready.put(next(batches))
+        except BaseException as error:
+            self._ready.put(error)
+
+    def __iter__(self) -> "ReadAhead":
+        return self
+
+    def __next__(self) -> Batch:
+        batch = self._ready.get()
+        if isinstance(batch, BaseException):
+            self._ready.put(batch)  # so that asking again fails again instead of waiting
+            raise batch
+        self._room.put(None)
+        return batch
+
+    def stop(self, patience: float) -> None:
+        self._stopping = True
+        self._room.put(None)
+        self._thread.join(patience)

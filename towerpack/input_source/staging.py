@@ -1,0 +1,83 @@
+"""Copying batches to their devices one step early."""
+
+from collections import deque
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from towerpack.input_source.base import InputSource, Supply, WrappedInput
+from towerpack.tfutils.graph_walk import needed_ops
+from towerpack.tfutils.private_api import make_callable, make_staging_area
+import tensorflow as tf
+
+
+class StagingInput(WrappedInput):
+    """While a step runs, copies `input`'s next batches to the towers' devices, or to `device`.
+
+    `nr_stage` batches wait on each.
+    """
+
+    def __init__(self, input: InputSource, nr_stage: int = 1, device: str | None = None):
+        if not isinstance(input, InputSource):
+            raise TypeError(f"StagingInput wraps an InputSource such as QueueInput(ds), not {type(input).__name__}")
+        if not isinstance(nr_stage, int) or nr_stage < 1:
+            raise ValueError(f"nr_stage is {nr_stage!r}, but must be a whole number of at least 1")
+        self.input = input
+        self._depth = nr_stage
+        self._device = device
+        self._gets: list[tf.Operation] = []
+        self._puts: list[tf.Operation] = []
+        self._staged_states: deque[Any] = deque()
+        self._consumed_state: Any = None
+
+    def _setup(self, input_signature: list[tf.TensorSpec]) -> None:
+        self._gets, self._puts = [], []
+
+    def _get_input_tensors(self) -> Sequence[tf.Tensor]:
+        tensors = self.input.get_input_tensors()
+        with tf.name_scope("staging"), tf.device(self._device or ""):
+            area = make_staging_area([tensor.dtype for tensor in tensors])
+            self._puts.append(area.put(tensors))
+            staged = tf.nest.flatten(area.get())
+        self._gets.append(staged[0].op)
+        for after, before in zip(staged, tensors, strict=True):
+            after.set_shape(before.shape)
+        return staged
+
+    def supply(self, session: tf.compat.v1.Session, needed: Collection[tf.Operation]) -> Supply | None:
+        if not any(get in needed for get in self._gets):
+            return None
+        # A call that needs one tower moves them all on, so that the areas stay level.
+        puts = self._puts
+        inner = self.input.supply(session, needed_ops(puts)) or Supply((), lambda: None, list)
+        fill = make_callable(session, [], inner.feeds, puts)
+
+        def take_inner() -> list[np.ndarray]:
+            arrays = inner.take()
+            self._staged_states.append(self.input.state_dict())
+            return arrays
+
+        def wait() -> None:
+            while len(self._staged_states) < self._depth:
+                fill(*take_inner())
+            inner.wait()
+
+        def take() -> list[np.ndarray]:
+            wait()
+            self._consumed_state = self._staged_states.popleft()
+            return take_inner()
+
+        return Supply(inner.feeds, wait, take, [*puts, *self._gets])
+
+    def start(self, seed: int | None = None, state: Any = None) -> None:
+        self.input.start(seed, state)
+        if not self._staged_states:
+            self._consumed_state = self.input.state_dict()
+
+    def stop(self) -> None:
+        self._staged_states.clear()
+        self.input.stop()
+
+    def state_dict(self) -> Any:
+        return self._consumed_state

@@ -1,0 +1,1 @@
+"""Towers, scopes, summaries, gradient processors and weight loading."""

@@ -1,0 +1,59 @@
+"""Which devices the towers run on."""
+
+import numbers
+import os
+from collections.abc import Iterable
+
+from towerpack.tfutils.common import get_default_sess_config
+import tensorflow as tf
+
+
+def tower_ids(towers: int | Iterable[int]) -> list[int]:
+    """Device numbers, from a count or a list of them."""
+    ids = list(towers) if isinstance(towers, Iterable) else None
+    if isinstance(towers, numbers.Integral):
+        ids = list(range(towers))
+    if ids is None or not all(isinstance(one, numbers.Integral) and int(one) >= 0 for one in ids):
+        raise TypeError(f"gpus must be a number of towers or a list of GPU numbers, not {towers!r}")
+    if not ids:
+        raise ValueError(f"gpus is {towers!r}, but at least one tower is needed; use max(get_num_gpu(), 1)")
+    return [int(one) for one in ids]
+
+
+def count_gpus() -> int:
+    """The GPUs that TensorFlow can use. This starts CUDA, so call it only after workers have forked."""
+    return len(tf.config.list_physical_devices("GPU"))
+
+
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def tower_devices(towers: int | Iterable[int]) -> list[str]:
+    """A device for each tower: the GPUs, or on a machine with none, logical CPU devices."""
+    ids, gpus = tower_ids(towers), count_gpus()
+    if not gpus:
+        return [f"/device:CPU:{index}" for index in range(len(ids))]
+    if max(ids) >= gpus:
+        raise ValueError(
+            f"towers were asked for on GPUs {ids}, but TensorFlow sees only {gpus} GPU{'s' * (gpus > 1)}; "
+            "ask for fewer, or check CUDA_VISIBLE_DEVICES"
+        )
+    return [f"/device:GPU:{one}" for one in ids]
+
+
+def count_cpu_devices(graph: tf.Graph) -> int:
+    """How many logical CPU devices the graph's ops are placed on."""
+    specs = [tf.DeviceSpec.from_string(device) for device in {op.device for op in graph.get_operations()}]
+    return 1 + max((spec.device_index or 0 for spec in specs if spec.device_type == "CPU"), default=0)
+
+
+def session_config_for(graph: tf.Graph, config: tf.compat.v1.ConfigProto | None = None) -> tf.compat.v1.ConfigProto:
+    """A copy of `config`, or the default one, with as many logical CPU devices as `graph` needs."""
+    result = get_default_sess_config()
+    if config is not None:
+        result.MergeFrom(config)
+        if config.HasField("gpu_options"):
+            result.gpu_options.CopyFrom(config.gpu_options)
+    result.device_count["CPU"] = max(result.device_count.get("CPU", 1), count_cpu_devices(graph))
+    return result

@@ -1,0 +1,70 @@
+"""What towerpack remembers about a graph, kept in the graph so that it goes when the graph does."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+
+# TensorFlow leaves collections with keys that are not strings out of exported graphs.
+_KEY = ("towerpack",)
+
+
+@dataclass
+class GraphNotes:
+    requested_names: dict[str, str] = field(default_factory=dict)  # 'loss_1' -> 'loss'
+    tower_names: set[str] = field(default_factory=set)
+    input_sources: list[Any] = field(default_factory=list)
+    driven_by_trainer: bool = False
+    run_seed: tf.Variable | None = None
+    step_seed_counts: dict[str, int] = field(default_factory=dict)
+    converted_summaries: set[str] = field(default_factory=set)
+
+
+def root_graph() -> tf.Graph:
+    """The default graph, or the one around it inside a `tf.cond`, loop or function."""
+    graph = tf.compat.v1.get_default_graph()
+    while graph.building_function:
+        graph = graph.outer_graph
+    return graph
+
+
+def notes(graph: tf.Graph | None = None) -> GraphNotes:
+    held = (graph or root_graph()).get_collection_ref(_KEY)
+    if not held:
+        held.append(GraphNotes())
+    return held[0]
+
+
+@contextmanager
+def noting_requested_names(graph: tf.Graph) -> Iterator[None]:
+    """Note each name that TensorFlow makes unique, since 'loss_1' alone does not say who added the suffix."""
+    if "unique_name" in vars(graph):
+        yield
+        return
+    make_unique, requested_names = graph.unique_name, notes(graph).requested_names
+
+    def unique_name(name: str, mark_as_used: bool = True) -> str:
+        unique = make_unique(name, mark_as_used)
+        if mark_as_used and not unique.endswith(name):
+            requested_names[unique] = unique.rpartition("_")[0]
+        return unique
+
+    graph.unique_name = unique_name
+    try:
+        yield
+    finally:
+        del graph.unique_name
+
+
+def without_towers(name: str, graph: tf.Graph) -> str:
+    """`name` without any tower's scope."""
+    for tower in notes(graph).tower_names:
+        name = f"/{name}".replace(f"/{tower}/", "/")[1:]
+    return name
+
+
+def users_name(name: str, graph: tf.Graph) -> str:
+    """An op's name as the user wrote it: no tower prefix, and no suffix of TensorFlow's."""
+    return without_towers(notes(graph).requested_names.get(name, name), graph)

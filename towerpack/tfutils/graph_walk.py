@@ -1,0 +1,42 @@
+"""Which ops a fetch runs, and which variables those write."""
+
+from collections.abc import Collection, Iterable
+
+import tensorflow as tf
+
+VARIABLE_OPS = frozenset({"VarHandleOp", "VariableV2", "Variable"})
+_READING_OPS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"})
+
+
+def needed_ops(fetches: Iterable[tf.Tensor | tf.Operation], fed: Collection[tf.Tensor] = ()) -> set[tf.Operation]:
+    """Every op that runs to give `fetches` when the tensors in `fed` are fed."""
+    fed_names = {tensor.name for tensor in fed}
+    pending = [getattr(fetch, "op", fetch) for fetch in fetches if fetch.name not in fed_names]
+    needed = set(pending)
+    while pending:
+        op = pending.pop()
+        for earlier in (*(tensor.op for tensor in op.inputs if tensor.name not in fed_names), *op.control_inputs):
+            if earlier not in needed:
+                needed.add(earlier)
+                pending.append(earlier)
+    return needed
+
+
+def variable_writers(ops: Iterable[tf.Operation]) -> dict[str, list[tf.Operation]]:
+    """For each variable's name, those of `ops` that may write it."""
+    writers: dict[str, list[tf.Operation]] = {}
+    for op in ops:
+        if op.type in _READING_OPS:
+            continue
+        for position, tensor in enumerate(op.inputs):
+            if tensor.op.type in VARIABLE_OPS and _may_write(op, position):
+                writers.setdefault(tensor.op.name, []).append(op)
+    return writers
+
+
+def _may_write(op: tf.Operation, position: int) -> bool:
+    if op.inputs[position].dtype != tf.resource:
+        arguments = op.op_def.input_arg
+        return op.type.startswith("Ref") or (position < len(arguments) and arguments[position].is_ref)
+    read_only = op.node_def.attr.get("_read_only_resource_inputs")
+    return read_only is None or position not in read_only.list.i

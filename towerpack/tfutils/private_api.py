@@ -1,0 +1,106 @@
+"""Every use of TensorFlow's private API, so that a new TensorFlow release can break only this file."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2
+from tensorflow.python.ops.data_flow_ops import StagingArea
+
+SessionCallable = Callable[..., list[Any]]
+
+
+def make_callable(
+    session: tf.compat.v1.Session,
+    fetches: Sequence[tf.Tensor],
+    feeds: Sequence[tf.Tensor],
+    targets: Sequence[tf.Operation] = (),
+    options: tf.compat.v1.RunOptions | None = None,
+) -> SessionCallable:
+    """A function from the feeds' arrays to the fetches' arrays, which also runs `targets`.
+
+    It checks neither dtypes nor shapes, and takes `run_metadata=`.
+    """
+    names = [tensor.name for tensor in (*feeds, *fetches)]
+    # TensorFlow's callable refuses to fetch what is fed, or nothing at all.
+    plain = len(set(names)) == len(names) and bool(fetches or targets)
+    if not plain or not hasattr(session, "_make_callable_from_options"):
+        return _public_callable(session, fetches, feeds, targets, options)
+    request = config_pb2.CallableOptions(
+        feed=[tensor.name for tensor in feeds],
+        fetch=[tensor.name for tensor in fetches],
+        target=[op.name for op in targets],
+        run_options=options,
+    )
+    return session._make_callable_from_options(request)
+
+
+def _public_callable(
+    session: tf.compat.v1.Session,
+    fetches: Sequence[tf.Tensor],
+    feeds: Sequence[tf.Tensor],
+    targets: Sequence[tf.Operation],
+    options: tf.compat.v1.RunOptions | None,
+) -> SessionCallable:
+    def call(*arrays: Any, run_metadata: Any = None) -> list[Any]:
+        feed_dict = {tensor.name: array for tensor, array in zip(feeds, arrays, strict=True)}
+        return type(session).run(session, (list(fetches), list(targets)), feed_dict, options, run_metadata)[0]
+
+    return call
+
+
+def make_staging_area(dtypes: Sequence[tf.DType]) -> Any:
+    return StagingArea(list(dtypes))
+
+
+def is_eager_dataset(dataset: tf.data.Dataset) -> bool:
+    return not tf.is_symbolic_tensor(dataset._variant_tensor)
+
+
+def eager_mode() -> Any:
+    """A context that runs ops eagerly even where a graph is the default."""
+    return tf.__internal__.eager_context.eager_mode()
+
+
+def set_op_seeds(op: tf.Operation, seed: int, seed2: int) -> None:
+    """Seed a stateful random op that no session has run yet."""
+    op._set_attr("seed", tf.compat.v1.AttrValue(i=seed))
+    op._set_attr("seed2", tf.compat.v1.AttrValue(i=seed2))
+
+
+def inside_loop() -> bool:
+    """Whether the ops being built may run several times in one session call."""
+    graph = tf.compat.v1.get_default_graph()
+    while graph.building_function:
+        if not type(graph).__name__.startswith("CondBranch"):
+            return True
+        graph = graph.outer_graph
+    context = graph._get_control_flow_context()
+    return context is not None and context.GetWhileContext() is not None
+
+
+def is_conditional(op: tf.Operation) -> bool:
+    """Whether `op` lies inside TensorFlow 1's kind of `cond` or `while_loop`."""
+    return op._get_control_flow_context() is not None
+
+
+class IdleSummaryWriter(tf.summary.SummaryWriter):
+    """A writer that is never opened: under it, `tf.summary` calls leave WriteSummary ops for us to read."""
+
+    def __init__(self, graph: tf.Graph) -> None:
+        self._graph = graph
+        self._handle: tf.Tensor | None = None
+
+    @property
+    def was_used(self) -> bool:
+        return self._handle is not None
+
+    @property
+    def _resource(self) -> tf.Tensor:
+        if self._handle is None:
+            with self._graph.as_default(), self._graph.name_scope(None), self._graph.control_dependencies(None):
+                self._handle = tf.raw_ops.SummaryWriter(shared_name="towerpack", name="idle_summary_writer")
+        return self._handle
+
+    def flush(self) -> None:
+        pass

@@ -1,0 +1,25 @@
+"""Making a session."""
+
+from towerpack.tfutils.devices import session_config_for
+import tensorflow as tf
+
+__all__ = ["NewSessionCreator"]
+
+
+class NewSessionCreator(tf.compat.v1.train.SessionCreator):
+    """Makes a session for the default graph, and initialises its variables and tables.
+
+    What `config` sets is laid over `get_default_sess_config()`.
+    """
+
+    def __init__(self, target: str = "", config: tf.compat.v1.ConfigProto | None = None):
+        self.target = target
+        self.config = config
+
+    def create_session(self) -> tf.compat.v1.Session:
+        v1 = tf.compat.v1
+        stages = [v1.global_variables_initializer(), v1.local_variables_initializer()]
+        session = v1.Session(self.target, config=session_config_for(v1.get_default_graph(), self.config))
+        for stage in (*stages, v1.get_collection(v1.GraphKeys.TABLE_INITIALIZERS)):
+            session.run(stage)
+        return session

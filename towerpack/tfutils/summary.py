@@ -1,0 +1,150 @@
+"""Reporting tensors from inside a model."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from towerpack.tfutils.common import root_variable
+from towerpack.tfutils.graph_notes import users_name
+from towerpack.tfutils.summary_ops import MOVING_SUMMARY_OPS_KEY, MOVING_SUMMARY_SCOPE
+from towerpack.tfutils.tower_context import get_current_tower_context
+from towerpack.utils import logger
+from towerpack.utils.names import list_names
+import tensorflow as tf
+
+__all__ = [
+    "MOVING_SUMMARY_OPS_KEY",
+    "add_activation_summary",
+    "add_moving_summary",
+    "add_param_summary",
+    "add_tensor_summary",
+]
+
+_Keys = tf.compat.v1.GraphKeys
+_SCALARS: dict[str, tuple[str, Callable[[tf.Tensor], tf.Tensor]]] = {
+    "scalar": ("", lambda x: x),
+    "sparsity": ("-sparsity", lambda x: tf.reduce_mean(tf.cast(tf.equal(x, 0), tf.float32))),
+    "mean": ("-mean", tf.reduce_mean),
+    "rms": ("-rms", lambda x: tf.sqrt(tf.reduce_mean(tf.square(x)))),
+}
+
+
+def _is_later_training_tower() -> bool:
+    tower = get_current_tower_context()
+    return tower is not None and tower.is_training and not tower.is_main_training_tower
+
+
+def _name_of(x: Any) -> str:
+    if not (tf.is_symbolic_tensor(x) or isinstance(x, tf.Variable)):
+        raise TypeError(f"only a tensor or variable of the graph can be summarised, not {x!r}")
+    return users_name(x.op.name, x.graph)
+
+
+def _collect(summary: tf.Tensor, collections: Iterable[str] | None) -> None:
+    tf.compat.v1.add_to_collections([_Keys.SUMMARIES] if collections is None else list(collections), summary)
+
+
+def _add_scalar(name: str, value: tf.Tensor, collections: Iterable[str] | None) -> None:
+    if not value.shape.is_compatible_with([]):
+        raise ValueError(f"a scalar summary of {name!r} needs a scalar, but its shape is {value.shape}; reduce it")
+    _collect(tf.raw_ops.ScalarSummary(tags=name, values=value), collections)
+
+
+def add_moving_summary(
+    *args: Any,
+    decay: float = 0.95,
+    collection: str | None = MOVING_SUMMARY_OPS_KEY,
+    summary_collections: Iterable[str] | None = None,
+) -> list[tf.Tensor]:
+    """Report each scalar's exponential moving average over the steps, under the scalar's name.
+
+    The average is corrected for its start at zero; `decay=0` reports the latest value. Returns the averages, each of
+    which takes in the current step when it is run. Does nothing on training towers other than the main one.
+    """
+    if not 0 <= decay < 1:
+        raise ValueError(f"decay is {decay!r}, but must be at least 0 and less than 1")
+    if _is_later_training_tower():
+        return []
+    tower = get_current_tower_context()
+    averages = []
+    for x in tf.nest.flatten(args):
+        name = _name_of(x)
+        if not x.shape.is_compatible_with([]):
+            raise ValueError(f"add_moving_summary needs scalars, but {name!r} has shape {x.shape}; reduce it first")
+        with tf.name_scope("moving_summary"):
+            value = tf.cast(x, tf.float32)
+            if tower is None or tower.is_training:
+                value = _moving_average(name, value, decay, collection)
+                averages.append(value)
+            _add_scalar(name, value, summary_collections)
+    return averages
+
+
+def _moving_average(name: str, value: tf.Tensor, decay: float, collection: str | None) -> tf.Tensor:
+    # A weighted sum and the sum of its weights, in one variable: a step then costs few ops.
+    sums = root_variable(f"{MOVING_SUMMARY_SCOPE}{name}/sums", [0.0, 0.0], tf.float32, [_Keys.GLOBAL_VARIABLES])
+    updated = tf.stack([value, 1.0])
+    if decay:  # otherwise a NaN would stay for ever, as 0 * NaN
+        updated += decay * sums
+    update = sums.assign(updated, read_value=False)
+    if collection is not None:
+        tf.compat.v1.add_to_collection(collection, update)
+    with tf.control_dependencies([update]):
+        return tf.divide(updated[0], updated[1])
+
+
+def add_tensor_summary(
+    x: Any,
+    types: Iterable[str] | str,
+    name: str | None = None,
+    collections: Iterable[str] | None = None,
+    main_tower_only: bool = True,
+) -> None:
+    """Report `x` as each of `types`: 'scalar', 'histogram', 'sparsity', 'mean' or 'rms'.
+
+    All but 'scalar' append '-TYPE' to the name. With `main_tower_only=False` other training towers make the
+    summaries too, which matters only for `collections` of your own.
+    """
+    types = [types] if isinstance(types, str) else list(types)
+    for kind in types:
+        if kind != "histogram" and kind not in _SCALARS:
+            raise ValueError(f"{kind!r} is no summary type; use {list_names([*_SCALARS, 'histogram'])}")
+    if main_tower_only and _is_later_training_tower():
+        return
+    name = name or _name_of(x)
+    with tf.name_scope("tensor_summary"):
+        values = tf.cast(tf.convert_to_tensor(x), tf.float32)
+        for kind in types:
+            if kind == "histogram":
+                # The histogram op fails on NaN, and a report must not be what ends a run.
+                finite = tf.boolean_mask(flat := tf.reshape(values, [-1]), tf.math.is_finite(flat))
+                _collect(tf.raw_ops.HistogramSummary(tag=f"{name}-histogram", values=finite), collections)
+            else:
+                suffix, reduce = _SCALARS[kind]
+                _add_scalar(name + suffix, reduce(values), collections)
+
+
+def add_activation_summary(
+    x: Any, types: Iterable[str] | None = None, name: str | None = None, collections: Iterable[str] | None = None
+) -> None:
+    """Report an activation's sparsity, RMS and histogram, under 'activation-summary/'."""
+    types = ("sparsity", "rms", "histogram") if types is None else types
+    add_tensor_summary(x, types, f"activation-summary/{name or _name_of(x)}", collections)
+
+
+def add_param_summary(*summary_lists: tuple[str, Sequence[str]], collections: Iterable[str] | None = None) -> None:
+    """For each `(regex, types)`, report the trainable variables whose whole name matches, under 'param-summary/'."""
+    tower = get_current_tower_context()
+    if tower is not None and not tower.is_main_training_tower:
+        return
+    variables = tf.compat.v1.trainable_variables()
+    for pair in summary_lists:
+        if isinstance(pair, str) or len(pair) != 2:
+            raise TypeError(f"add_param_summary takes (regex, types) pairs, such as ('.*/W', ['rms']), not {pair!r}")
+        regex, types = pair
+        matching = [variable for variable in variables if re.fullmatch(regex, variable.op.name)]
+        if not matching:
+            names = list_names(variable.op.name for variable in variables)
+            logger.warning(f"add_param_summary: {regex!r} matches no trainable variable among {names}")
+        for variable in matching:
+            add_tensor_summary(variable, types, f"param-summary/{variable.op.name}", collections)

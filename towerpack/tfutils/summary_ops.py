@@ -1,0 +1,101 @@
+"""Finding the summaries that a model makes, in either of TensorFlow's spellings, and the names to report them under."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from towerpack.tfutils.graph_notes import notes, noting_requested_names, users_name, without_towers
+from towerpack.tfutils.private_api import IdleSummaryWriter, is_conditional
+from towerpack.utils import logger
+import tensorflow as tf
+
+MOVING_SUMMARY_OPS_KEY = "MOVING_SUMMARY_OPS"
+MOVING_SUMMARY_SCOPE = "EMA/"
+_TAGGED_OPS = frozenset({"ScalarSummary", "HistogramSummary", "ImageSummary", "AudioSummaryV2", "TensorSummaryV2"})
+
+
+@contextmanager
+def capturing_summaries(graph: tf.Graph) -> Iterator[None]:
+    """Make TensorFlow 2's `tf.summary` calls in the block add to the SUMMARIES collection, as TensorFlow 1's do."""
+    writer = IdleSummaryWriter(graph)
+    with noting_requested_names(graph), writer.as_default(step=0):
+        yield
+    if writer.was_used:
+        _convert_writes(graph)
+
+
+def _convert_writes(graph: tf.Graph) -> None:
+    converted = notes(graph).converted_summaries
+    for op in graph.get_operations():
+        if op.name in converted or not any(tensor.op.type == "SummaryWriter" for tensor in op.inputs):
+            continue
+        converted.add(op.name)
+        if op.type == "WriteSummary" and not is_conditional(op):
+            _, _, value, tag, metadata = op.inputs
+            with graph.name_scope(f"{op.name}/"), graph.device("/cpu:0"):
+                summary = tf.raw_ops.TensorSummaryV2(tag=tag, tensor=value, serialized_summary_metadata=metadata)
+            graph.add_to_collection(tf.compat.v1.GraphKeys.SUMMARIES, summary)
+        elif op.type in ("If", "While", "StatefulPartitionedCall"):
+            logger.warning(f"A tf.summary call inside {op.name!r} cannot be recorded; summarise its result instead.")
+
+
+@dataclass(frozen=True)
+class NamedSummary:
+    """A tensor that gives a serialized Summary, and the user's name for it."""
+
+    tensor: tf.Tensor
+    tag: str
+    name: str
+
+    def parse(self, serialized: bytes) -> tf.compat.v1.Summary:
+        summary = tf.compat.v1.Summary.FromString(serialized)
+        for value in summary.value:
+            if self.tag and value.tag.startswith(self.tag):  # an image's tag goes on with '/image/0'
+                value.tag = self.name + value.tag.removeprefix(self.tag)
+            else:
+                value.tag = without_towers(value.tag, self.tensor.graph)
+        return summary
+
+
+def name_summaries(tensors: Iterable[tf.Tensor]) -> list[NamedSummary]:
+    """Name each summary as the user did. Only where two share a name does the later one get a number."""
+    named, taken = [], set()
+    for tensor in tensors:
+        tag = name = _static_tag(tensor.op)
+        if tag:
+            wanted = name = (users_name if tag == tensor.op.name else without_towers)(tag, tensor.graph)
+            repeats = 0
+            while (name, _plugin(tensor.op)) in taken:
+                repeats += 1
+                name = f"{wanted}_{repeats}"
+            taken.add((name, _plugin(tensor.op)))
+        named.append(NamedSummary(tensor, tag, name))
+    return named
+
+
+def _static_tag(op: tf.Operation) -> str:
+    tag = tf.get_static_value(op.inputs[0]) if op.type in _TAGGED_OPS else None
+    return tag.decode() if isinstance(tag, bytes) else ""
+
+
+def _plugin(op: tf.Operation) -> str:
+    """'scalars' for a scalar in either spelling; something else for other kinds."""
+    if op.type != "TensorSummaryV2":
+        return "scalars" if op.type == "ScalarSummary" else op.type
+    metadata = tf.get_static_value(op.inputs[2]) or b""
+    return tf.compat.v1.SummaryMetadata.FromString(metadata).plugin_data.plugin_name
+
+
+def scalar_source(summary: NamedSummary) -> tf.Tensor | None:
+    """The tensor that a scalar summary reports; None for other kinds."""
+    op = summary.tensor.op
+    return op.inputs[1] if summary.tag and _plugin(op) == "scalars" else None
+
+
+def scalar_value(value: tf.compat.v1.Summary.Value) -> float | None:
+    """The number in a scalar Summary.Value of either spelling; None for other kinds."""
+    if value.HasField("simple_value"):
+        return value.simple_value
+    if value.metadata.plugin_data.plugin_name == "scalars":
+        return tf.make_ndarray(value.tensor).item()
+    return None

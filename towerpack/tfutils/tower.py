@@ -1,0 +1,51 @@
+"""Towers: the copies of a model that are built for each device and for inference."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from towerpack.tfutils.feeding import check_signature
+from towerpack.tfutils.tower_context import TowerContext, get_current_tower_context
+from towerpack.tfutils.tower_handle import TowerTensorHandle, TowerTensorHandles
+from towerpack.utils.names import list_names
+import tensorflow as tf
+
+__all__ = ["TowerContext", "TowerFunc", "TowerTensorHandle", "TowerTensorHandles", "get_current_tower_context"]
+
+
+class TowerFunc:
+    """A function that builds one tower from input tensors, and a record of the towers that it has built."""
+
+    def __init__(self, tower_fn: Callable[..., Any], input_signature: Iterable[Any]):
+        if not callable(tower_fn):
+            raise TypeError(f"tower_fn must be a function of the input tensors, not {tower_fn!r}")
+        self._tower_fn: Callable[..., Any] = tower_fn._tower_fn if isinstance(tower_fn, TowerFunc) else tower_fn
+        self.input_signature = check_signature(input_signature, "input_signature")
+        self._handles: list[TowerTensorHandle] = []
+        self._graph: tf.Graph | None = None
+
+    @property
+    def towers(self) -> TowerTensorHandles:
+        """The towers built in the latest graph."""
+        return TowerTensorHandles(self._handles)
+
+    def __call__(self, *inputs: Any) -> Any:
+        context = get_current_tower_context()
+        if context is None:
+            raise RuntimeError("a tower function must be called inside `with TowerContext(name, is_training):`")
+        if self._graph is not tf.compat.v1.get_default_graph():
+            self._graph, self._handles = tf.compat.v1.get_default_graph(), []
+        outputs = self._tower_fn(*inputs)
+        if self.towers.training() and not context.is_main_training_tower and not context.vs_name:
+            refuse_late_variables(context, context.get_collection_in_tower(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES))
+        self._handles.append(TowerTensorHandle(context, inputs, outputs, [spec.name for spec in self.input_signature]))
+        return outputs
+
+
+def refuse_late_variables(context: TowerContext, variables: list[tf.Variable]) -> None:
+    """Raise for trainable variables that the main tower lacks: nothing would train them."""
+    if variables:
+        raise ValueError(
+            f"trainable variable {list_names(variable.op.name for variable in variables)} was first made in tower "
+            f"{context.name!r}; make it in the first training tower too, under the same name, with a layer or "
+            "tf.compat.v1.get_variable (tf.Variable makes a new variable in every tower)"
+        )
