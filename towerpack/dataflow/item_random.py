@@ -1,0 +1,61 @@
+"""Random numbers that belong to one item, whichever thread or process handles it."""
+
+import random
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_MASK = 2**64 - 1
+
+
+class _Current(threading.local):
+    item: list[Any] | None = None  # [key of the stage's pass, ordinal, generator or None]
+    owns_globals = False
+
+
+_current = _Current()
+
+
+def item_rng() -> np.random.RandomState:
+    """The generator of the item that this map function is handling.
+
+    It derives from (seed, stage, pass, item), so a map draws the same numbers with any number of threads or
+    processes. Raises LookupError outside a map function or an IndexedDataFlow's `__getitem__`.
+    """
+    item = _current.item
+    if item is None:
+        raise LookupError("item_rng() was called outside a map function; elsewhere use the self.rng of an RNGDataFlow")
+    if item[2] is None:
+        item[2] = np.random.RandomState(np.random.PCG64(item[1] << 64 | item[0]))
+    return item[2]
+
+
+def call_for_item(func: Callable[[Any], Any], argument: Any, key: int, ordinal: int) -> Any:
+    """Return `func(argument)`, run with the randomness of item `ordinal` of the pass that `key` stands for."""
+    outer = _current.item
+    _current.item = [key, ordinal, None]
+    if _current.owns_globals:
+        seed_globals(key, ordinal)
+    try:
+        return func(argument)
+    finally:
+        _current.item = outer
+
+
+def take_over_globals() -> None:
+    """From now on this thread seeds `np.random` and `random` for each item. Only worker processes call it."""
+    _current.item = None
+    _current.owns_globals = True
+
+
+def owns_globals() -> bool:
+    return _current.owns_globals
+
+
+def seed_globals(key: int, ordinal: int) -> None:
+    # The multiplier is odd, so no two of a pass's first 2**32 items share a seed.
+    mixed = (key + ordinal * 0x9E3779B97F4A7C15) & _MASK
+    np.random.seed(mixed & 0xFFFFFFFF)
+    random.seed(mixed)

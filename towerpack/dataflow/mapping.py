@@ -1,0 +1,111 @@
+"""Maps that run in the consumer's thread, and what all maps have in common."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from towerpack.dataflow.arguments import function, whole_number
+from towerpack.dataflow.base import ProxyDataFlow
+from towerpack.dataflow.item_random import call_for_item
+from towerpack.dataflow.passes import resumes, stream
+from towerpack.dataflow.share import Share
+from towerpack.dataflow.track import Position, Stream, track_of
+from towerpack.utils import logger
+
+_ERRORS_LOGGED_IN_FULL = 10
+
+
+class Failure:
+    """What a map function raised, in the place of its result."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+def apply(func: Callable[[Any], Any], datapoint: Any, key: int, ordinal: int) -> Any:
+    """The result of a map function for one item, or a Failure."""
+    # A function that assigns to dp[0] must not change the list that the source will yield again in the next pass.
+    if type(datapoint) is list or type(datapoint) is dict:
+        datapoint = datapoint.copy()
+    try:
+        return call_for_item(func, datapoint, key, ordinal)
+    except Exception as error:
+        return Failure(error)
+
+
+class MapData(ProxyDataFlow):
+    """`func(datapoint)` for each datapoint of `ds`. Those for which it returns None are dropped; `len` counts them.
+
+    `func` gets its random numbers from `item_rng()`. Up to `max_errors` items of each pass for which it raises are
+    logged, counted in `num_errors` and skipped.
+    """
+
+    max_errors: float = 0
+    num_errors = 0
+
+    def __init__(self, ds: Iterable[Any], func: Callable[[Any], Any], *, max_errors: float = 0) -> None:
+        super().__init__(ds)
+        self.func = function("the map function", func)
+        self.max_errors = max_errors if max_errors == float("inf") else whole_number("max_errors", max_errors, 0)
+
+    def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
+        # An item keeps the ordinal that it had upstream, so neither drops nor shards change its random draws.
+        errors = last[2] if resumes(index, last) else 0
+        inputs = stream(self.ds, index, last and last[3], share)
+        for result, position in self._flow_results(inputs, track_of(self).key(index)):
+            if type(result) is Failure:
+                errors += 1
+                self._flow_skip_or_raise(result.error, f"item {position[1]} of pass {index}", errors)
+            elif result is not None:
+                yield result, (index, position[1], errors, position)
+
+    def _flow_results(self, inputs: Stream, key: int) -> Iterator[tuple[Any, Position]]:
+        """What `apply` gives for each input, in order, with the input's position."""
+        func = self.func
+        for datapoint, position in inputs:
+            yield apply(func, datapoint, key, position[1]), position
+
+    def _flow_skip_or_raise(self, error: BaseException, item: str, errors: int) -> None:
+        name = type(self).__name__
+        if errors > self.max_errors or not isinstance(error, Exception):
+            if isinstance(error, StopIteration):  # it would pass for the end of the data
+                cause, error = error, RuntimeError("the map function raised StopIteration")
+                error.__cause__ = cause
+            error.add_note(f"Raised by the function of {name} on {item}.")
+            if self.max_errors:
+                error.add_note(f"That is bad item {errors} of this pass, and max_errors is {self.max_errors}.")
+            raise error
+        self.num_errors += 1
+        if self.num_errors <= _ERRORS_LOGGED_IN_FULL or self.num_errors.bit_count() == 1:
+            logger.warning(f"{name} skipped {item} ({self.num_errors} so far): {type(error).__name__}: {error}")
+
+    def _flow_label(self) -> str:
+        return "map"
+
+
+class MapDataComponent(MapData):
+    """Replace `datapoint[index]` with `func(datapoint[index])`, in a copy. None drops the datapoint."""
+
+    def __init__(self, ds: Iterable[Any], func: Callable[[Any], Any], index: Any = 0, *, max_errors: float = 0) -> None:
+        self._index = index
+        self._func = function("the map function", func)
+        super().__init__(ds, self._map_component, max_errors=max_errors)
+
+    def _map_component(self, datapoint: Any) -> Any:
+        component = self._func(datapoint[self._index])
+        if component is None:
+            return None
+        datapoint = list(datapoint) if isinstance(datapoint, tuple) else copy.copy(datapoint)
+        datapoint[self._index] = component
+        return datapoint
+
+
+class SelectComponent(MapData):
+    """Lists of the components `idxs` (indices or keys) of each datapoint, in that order."""
+
+    def __init__(self, ds: Iterable[Any], idxs: Sequence[Any]) -> None:
+        self.idxs = list(idxs)
+        super().__init__(ds, self._select)
+
+    def _select(self, datapoint: Any) -> list[Any]:
+        return [datapoint[index] for index in self.idxs]

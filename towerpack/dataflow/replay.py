@@ -1,0 +1,120 @@
+"""Passes over flows that users wrote, which can only be restored by running them again."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Generator
+from contextlib import closing
+from itertools import count, islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from towerpack.dataflow.item_random import owns_globals, seed_globals
+from towerpack.dataflow.share import Share
+from towerpack.dataflow.track import Position, Stream, Track, is_replayed, running, track_of
+from towerpack.utils import logger
+
+if TYPE_CHECKING:
+    from towerpack.dataflow.base import DataFlow
+
+_END = object()
+_FINGERPRINT_VALUES = 4096
+
+
+def replayed_pass(flow: DataFlow, produce: Callable[[], Any], index: int, last: Position, share: Share) -> Stream:
+    """Pass `index` over the iterable that `produce()` returns, going on after `last` if that lies in this pass.
+
+    A position is (pass, ordinal, (fingerprint of the first item, passes run before, the inputs' state at the start)).
+    """
+    track = track_of(flow)
+    resumed = last is not None and last[0] == index
+    first = last[1] + 1 if resumed else 0
+    replayed = is_replayed(flow)
+    if replayed and last is not None:
+        _catch_up(track, produce, last, resumed)
+    passes_before, marks = track.passes_run, tuple(_mark(track_of(upstream)) for upstream in track.inputs)
+    start = 0 if replayed else first
+    whole = share.parts == 1
+    origin = None
+    ordinal = start - 1
+    with closing(_items(track, produce, index, start)) as items:
+        for ordinal, item in enumerate(items, start):
+            if origin is None:
+                origin = (_fingerprint(item) if replayed else 0, passes_before, marks)
+                if resumed and replayed and origin[0] != last[2][0]:
+                    _report(flow, f"began pass {index} with another datapoint than in the saved run")
+            if ordinal >= first and (whole or share.holds(ordinal)):
+                yield item, (index, ordinal, origin)
+    if ordinal + 1 < first:
+        _report(flow, f"ended pass {index} after {ordinal + 1} datapoints, but the saved run had read {first}")
+
+
+def _items(track: Track, produce: Callable[[], Any], index: int, start: int = 0) -> Generator[Any, None, None]:
+    """Run the user's code, marked as running only while it does."""
+    track.current_pass, track.nested_passes, track.adoptions = index, 0, 0
+    track.passes_run += 1
+    track.reseed_rng(index, start)
+    key = track.key("globals", index) if owns_globals() else None
+    iterator = None
+    for ordinal in count(start):
+        outer, running.track = running.track, track
+        try:
+            if key is not None:
+                seed_globals(key, ordinal)
+            if iterator is None:
+                iterator = iter(produce())
+            item = next(iterator, _END)
+        finally:
+            running.track = outer
+        if item is _END:
+            return
+        yield item
+
+
+def _catch_up(track: Track, produce: Callable[[], Any], last: Position, resumed: bool) -> None:
+    """Bring a flow to where the saved run's was when the wanted pass began."""
+    index, ordinal, (_, passes_before, marks) = last
+    fresh = track.passes_run == 0
+    if not (fresh or resumed):
+        return
+    if fresh and not track.inputs and passes_before == index:
+        # Many flows shuffle a list in place as a pass begins, so each order builds on all the earlier ones.
+        for earlier in range(index):
+            _discard(track, produce, earlier, 1)
+    track.passes_run = passes_before
+    for upstream, mark in zip(map(track_of, track.inputs), marks, strict=True):
+        upstream.next_pass, upstream.position, upstream.resuming = mark
+    if not resumed:
+        _discard(track, produce, index, ordinal + 1 if track.inputs else 1)
+
+
+def _discard(track: Track, produce: Callable[[], Any], index: int, number: int) -> None:
+    with closing(_items(track, produce, index)) as items:
+        for _ in islice(items, number):
+            pass
+
+
+def _mark(track: Track) -> tuple[int, Position, bool]:
+    still_open = track.position is not None and (track.open_passes > 0 or track.resuming)
+    return track.next_pass, track.position, still_open
+
+
+def _report(flow: DataFlow, what: str) -> None:
+    reason = f"{type(flow).__name__} {what}; it repeats only if its data is unchanged and it draws from self.rng alone"
+    track_of(flow).inexact = reason
+    logger.warning(f"The data position is not restored exactly: {reason}.")
+
+
+def _fingerprint(value: Any, checksum: int = 0, depth: int = 4) -> int:
+    """A checksum of a sample of the plain values in a datapoint."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcSU":
+        return zlib.crc32(value.flat[:: value.size // _FINGERPRINT_VALUES + 1].tobytes(), checksum)
+    if isinstance(value, str | bytes):
+        return zlib.crc32(ascii(value[:_FINGERPRINT_VALUES]).encode(), checksum)
+    if isinstance(value, int | float) and value == value:
+        return zlib.crc32(str(hash(value)).encode(), checksum)
+    if depth and isinstance(value, list | tuple | dict):
+        for element in islice(value.values() if isinstance(value, dict) else value, 16):
+            checksum = _fingerprint(element, checksum, depth - 1)
+    return checksum

@@ -1,0 +1,42 @@
+"""Which items of a pass belong to one shard."""
+
+from typing import NamedTuple
+
+
+class Share(NamedTuple):
+    """Every `parts`-th run of `block` items, counted as if `offset` items had come first."""
+
+    part: int = 0
+    parts: int = 1
+    block: int = 1
+    offset: int = 0
+
+    def holds(self, ordinal: int) -> bool:
+        return (ordinal + self.offset) // self.block % self.parts == self.part
+
+    def after(self, ordinal: int) -> int:
+        """The next ordinal that this share holds; `after(-1)` is the first."""
+        if self.parts == 1:
+            return ordinal + 1
+        turn, within = divmod(ordinal + 1 + self.offset, self.block)
+        turns_ahead = (self.part - turn) % self.parts
+        return ordinal + 1 + (turns_ahead * self.block - within if turns_ahead else 0)
+
+    def size_within(self, length: int) -> int:
+        """How many of `length` items this share holds."""
+        return self._held_below(length + self.offset) - self._held_below(self.offset)
+
+    def _held_below(self, end: int) -> int:
+        rounds, rest = divmod(end, self.block * self.parts)
+        return rounds * self.block + min(max(rest - self.part * self.block, 0), self.block)
+
+    def before_batching(self, batch_size: int) -> "Share":
+        """The share of items that makes up this share of batches."""
+        return self._replace(block=self.block * batch_size, offset=self.offset * batch_size)
+
+    def shifted(self, items: int) -> "Share":
+        """This share as seen by a flow that starts `items` into the pass."""
+        return self._replace(offset=self.offset + items)
+
+
+WHOLE = Share()

@@ -1,0 +1,130 @@
+"""Flows that start a pipeline from Python objects."""
+
+import queue as queues
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from towerpack.dataflow.arguments import whole_number
+from towerpack.dataflow.base import DataFlow, DataFlowTerminated, IndexedDataFlow
+from towerpack.dataflow.item_random import call_for_item
+from towerpack.dataflow.passes import resumes
+from towerpack.dataflow.replay import replayed_pass
+from towerpack.dataflow.share import Share
+from towerpack.dataflow.track import Position, Stream, track_of
+from towerpack.dataflow.waiting import POLL_SECONDS, Wait
+
+
+class DataFromList(IndexedDataFlow):
+    """The elements of a list, or of anything else with `len` and `[i]`, which is neither copied nor changed."""
+
+    def __init__(self, lst: Sequence[Any], shuffle: bool = True) -> None:
+        if not (hasattr(lst, "__len__") and hasattr(lst, "__getitem__")):
+            raise TypeError(f"DataFromList needs len() and [i], which {type(lst).__name__} lacks; use DataFromIterable")
+        self.lst = lst
+        self.shuffle = shuffle
+
+    def __len__(self) -> int:
+        return len(self.lst)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.lst[index]
+
+    def _flow_may_draw(self) -> bool:
+        plain = type(self.lst) in (list, tuple, range, np.ndarray)
+        return not (plain and type(self).__getitem__ is DataFromList.__getitem__)
+
+
+class DataFromGenerator(DataFlow):
+    """The items of `gen()`, called once for each pass; or of `gen` itself if it is an iterable."""
+
+    def __init__(self, gen: Callable[[], Iterable[Any]] | Iterable[Any]) -> None:
+        if not (callable(gen) or isinstance(gen, Iterable)):
+            raise TypeError(f"gen must be an iterable or a function that returns one, but is {gen!r:.100}")
+        self._gen = gen
+
+    def __len__(self) -> int:
+        return len(self._gen) if hasattr(self._gen, "__len__") else super().__len__()  # type: ignore[arg-type]
+
+    def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
+        gen = self._gen
+        return replayed_pass(self, gen if callable(gen) else lambda: gen, index, last, share)
+
+
+class FakeData(IndexedDataFlow):
+    """`size` datapoints of uniform random arrays, one for each of `shapes`.
+
+    `dtype` and `domain` (low, high) are one value or a list with one for each shape. With `random=False` every
+    datapoint holds the same arrays, which costs nothing and so suits benchmarks.
+    """
+
+    def __init__(
+        self,
+        shapes: Sequence[Sequence[int]],
+        size: int = 1000,
+        random: bool = True,
+        dtype: Any = "float32",
+        domain: Any = (0, 1),
+    ) -> None:
+        self.shapes = list(shapes)
+        self._size = whole_number("size", size, minimum=0)
+        self.random = random
+        self.dtype = list(dtype) if isinstance(dtype, list | tuple) else [dtype] * len(self.shapes)
+        self.domain = list(domain) if np.ndim(domain) == 2 else [domain] * len(self.shapes)
+        if not len(self.shapes) == len(self.dtype) == len(self.domain):
+            raise ValueError(
+                f"FakeData got {len(self.shapes)} shapes, {len(self.dtype)} dtypes and {len(self.domain)} domains; "
+                "give one of each for every component"
+            )
+        self._constant: tuple[int | None, list[np.ndarray]] | None = None
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, index: int) -> list[np.ndarray]:
+        if self.random:
+            return self._draw(index)
+        track = track_of(self)
+        if self._constant is None or self._constant[0] != track.seed:
+            self._constant = track.seed, call_for_item(self._draw, 0, track.key("constant"), 0)
+        return list(self._constant[1])
+
+    def _draw(self, index: int) -> list[np.ndarray]:
+        components = zip(self.shapes, self.dtype, self.domain, strict=True)
+        return [np.asarray(self.rng.uniform(*domain, size=shape)).astype(dtype) for shape, dtype, domain in components]
+
+
+class _Closed(threading.Event):
+    close = threading.Event.set
+
+
+class DataFromQueue(DataFlow):
+    """The endless stream of what is put into a `queue.Queue` or `multiprocessing.Queue`. A live source."""
+
+    restore_by_replay = False
+
+    def __init__(self, queue: Any) -> None:
+        self.queue = queue
+
+    def _flow_start(self) -> None:
+        track = track_of(self)
+        track.resource = track.resource or _Closed()
+
+    def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
+        closed = track_of(self).resource
+        ordinal = last[1] if resumes(index, last) else -1
+        while True:
+            # No other reader sees what this one takes, so a shard keeps it all.
+            ordinal = share.after(ordinal)
+            yield self._take(closed), (index, ordinal)
+
+    def _take(self, closed: _Closed) -> Any:
+        wait = Wait("DataFromQueue", "something to be put into its queue")
+        while not closed.is_set():
+            try:
+                return self.queue.get(timeout=POLL_SECONDS)
+            except queues.Empty:
+                wait.log_if_stalled()
+        raise DataFlowTerminated("DataFromQueue was closed")
