@@ -1,0 +1,96 @@
+"""A folder of images with one subfolder for each class."""
+
+import os
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from towerpack.dataflow.base import IndexedDataFlow
+from towerpack.dataflow.image_reader import ImageReader
+from towerpack.utils import logger
+from towerpack.utils.fs import StrPath
+
+_EXTENSIONS = (".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm")
+_EXTENSIONS += (".ppm", ".tif", ".tiff", ".webp")
+_UNREADABLE_EXTENSIONS = (".heic", ".heif", ".jxl")
+_LITTER_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+
+def _composed(name: str) -> str:
+    """One spelling for accents: macOS splits them from their letters, which would change the classes' order."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _entries(folder: StrPath) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if not entry.name.startswith(".") and entry.name not in _LITTER_FOLDERS]
+    return sorted(entries, key=lambda entry: _composed(entry.name))
+
+
+def class_folders(root: StrPath) -> dict[str, str]:
+    """Class name -> folder, in the order of the names."""
+    return {_composed(entry.name): entry.path for entry in _entries(root) if entry.is_dir()}
+
+
+def image_files(folder: StrPath, _above: tuple[str, ...] = ()) -> Iterator[str]:
+    """The images in and below `folder`, in the order of their names. Links are followed, but not in circles."""
+    real = os.path.realpath(folder)
+    if real in _above:
+        return
+    unreadable = 0
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from image_files(entry.path, (*_above, real))
+        elif entry.name.lower().endswith(_EXTENSIONS):
+            yield entry.path
+        else:
+            unreadable += entry.name.lower().endswith(_UNREADABLE_EXTENSIONS)
+    if unreadable:
+        logger.warning(f"{folder} has {unreadable} HEIF or JPEG XL images, which are left out; convert them to JPEG")
+
+
+class ImageFolder(IndexedDataFlow):
+    """Yields `[image, label]` from `dir/CLASS/**/IMAGE`. Images are as those of `ImageFromFile`.
+
+    A label is an index into `classes`, by default the subfolders' names in order. Pass the training set's `classes`
+    to a validation set that may lack some. `imglist` holds (path, label). With `decode=False` datapoints are
+    `[path, label]`, so that a parallel map can call `read_image`.
+    """
+
+    def __init__(
+        self,
+        dir: StrPath,
+        *,
+        shuffle: bool = True,
+        channel: int = 3,
+        resize: int | Sequence[int] | None = None,
+        dtype: Any = "uint8",
+        classes: Sequence[str] | None = None,
+        decode: bool = True,
+    ) -> None:
+        root = Path(dir).expanduser().absolute()
+        self.shuffle, self._decode = shuffle, decode
+        self.read_image = ImageReader(channel, resize, dtype)
+        files = {name: list(image_files(folder)) for name, folder in class_folders(root).items()}
+        if not any(files.values()):
+            raise FileNotFoundError(
+                f"{root} has no images in subfolders; arrange them as CLASS/IMAGE.jpg, or use ImageFromFile"
+            )
+        self.classes = list(files) if classes is None else [_composed(name) for name in classes]
+        if unknown := [name for name, paths in files.items() if paths and name not in self.classes]:
+            raise ValueError(f"{root} has the folders {unknown}, which are not in `classes`; add or remove them")
+        if classes is None and (empty := [name for name, paths in files.items() if not paths]):
+            logger.warning(f"The folders {empty} of {root} have no images, but count as classes")
+        self.imglist = [(path, label) for label, name in enumerate(self.classes) for path in files.get(name, ())]
+
+    def __len__(self) -> int:
+        return len(self.imglist)
+
+    def __getitem__(self, index: int) -> list[Any]:
+        path, label = self.imglist[index]
+        return [self.read_image(path) if self._decode else path, label]
+
+    def get_label_names(self) -> list[str]:
+        """The name of each label."""
+        return list(self.classes)

@@ -1,0 +1,65 @@
+"""What the record formats share."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from towerpack.dataflow.serialize.codec import dumps, loads
+from towerpack.utils.fs import StrPath, atomic_path
+from towerpack.utils.utils import get_tqdm
+
+
+def absolute(path: StrPath) -> Path:
+    """Readers open their file again later, maybe from another working folder."""
+    return Path(path).expanduser().absolute()
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; name a file to save to")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(path) as temporary:
+        yield temporary
+
+
+def one_pass(df: Iterable[Any]) -> Iterator[Any]:
+    """The datapoints of a dataflow or any iterable, with a progress bar."""
+    if hasattr(df, "reset_state"):
+        df.reset_state()
+    total = None
+    with suppress(TypeError, NotImplementedError):
+        total = len(df)  # type: ignore[arg-type]
+    with get_tqdm(total=total, delay=1) as progress:
+        for datapoint in df:
+            yield datapoint
+            progress.update()
+
+
+def encoded(df: Iterable[Any]) -> Iterator[bytes]:
+    for index, datapoint in enumerate(one_pass(df)):
+        try:
+            yield dumps(datapoint)
+        except (TypeError, ValueError) as error:
+            error.add_note(f"while saving datapoint {index}")
+            raise
+
+
+def decoded(record: Any, name: object, path: Path) -> Any:
+    try:
+        return loads(record)
+    except ValueError as error:
+        raise ValueError(f"cannot read record {name} of {path}: {error}") from error
+
+
+def stamp(file: Path | int) -> tuple[int, int]:
+    """Changes when the file is saved again, and is the same on every machine that mounts it."""
+    status = os.stat(file)
+    return status.st_size, status.st_mtime_ns
+
+
+def check_unchanged(path: Path, then: tuple[int, int], now: tuple[int, int]) -> None:
+    if then != now:
+        raise RuntimeError(f"{path} has changed since this dataflow was made; load it again")
