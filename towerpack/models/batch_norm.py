@@ -1,0 +1,197 @@
+"""Batch normalisation."""
+
+from typing import Any
+
+from towerpack.models import shapes
+from towerpack.models.registry import describe_layer, layer_register
+from towerpack.models.training_mode import resolve_training
+from towerpack.models.variables import layer_output, make_variable, scoped_name, statistics_dtype
+from towerpack.tfutils.tower import get_current_tower_context
+from towerpack.tfutils.varreplace import add_model_variable, underlying_variable
+from towerpack.utils.argtools import aliases
+import tensorflow as tf
+
+_EMA_UPDATES = ("default", "collection", "internal", "skip")
+_MEAN, _VARIANCE = "mean/EMA", "variance/EMA"
+
+
+@layer_register()
+@aliases(
+    use_bias="center",
+    use_scale="scale",
+    gamma_init="gamma_initializer",
+    decay="momentum",
+    use_local_stat="training",
+    internal_update=("ema_update", lambda internal: "internal" if internal else "default"),
+)
+def BatchNorm(
+    inputs: tf.Tensor,
+    axis: int | None = None,
+    training: bool | None = None,
+    momentum: Any = 0.9,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+    beta_initializer: Any = tf.zeros_initializer,
+    gamma_initializer: Any = tf.ones_initializer,
+    virtual_batch_size: int | None = None,
+    data_format: str = "channels_last",
+    ema_update: str = "default",
+    sync_statistics: str | None = None,
+) -> tf.Tensor:
+    """Normalise each channel by the batch's statistics in training, and by their moving averages otherwise.
+
+    Variables, all [channels] and float32 for half-precision input: `gamma`, `beta`, `mean/EMA`, `variance/EMA`.
+    The moving variance is unbiased for input of rank 4 and biased otherwise. Only the main training tower moves it.
+
+    Args:
+        axis: the channel axis; by default `data_format` decides.
+        training: use the batch's statistics; by default the tower decides. False in a training tower freezes them.
+        virtual_batch_size: normalise in groups of this many samples, which must divide the batch.
+        ema_update: 'collection' adds the updates to UPDATE_OPS, 'internal' runs them whenever the output is computed,
+            'skip' makes none. 'default' is 'collection', or 'internal' inside `tf.cond` and `tf.while_loop`.
+    """
+    kind = "BatchNorm"
+    x = shapes.floats(kind, inputs)
+    training = resolve_training(kind, training)
+    _check_options(training, momentum, ema_update, sync_statistics)
+    axis = _channel_axis(x, axis, data_format)
+    dtype = statistics_dtype(x)
+    shape = [shapes.channel_count(kind, x, axis)]
+    if virtual_batch_size is not None:
+        virtual_batch_size = shapes.positive(kind, "virtual_batch_size", virtual_batch_size)
+        shape = [1] * (axis + 1) + shape + [1] * (x.shape.rank - 1 - axis)  # As Tensorpack's checkpoints have it.
+
+    gamma = make_variable("gamma", shape, dtype, gamma_initializer) if scale else None
+    beta = make_variable("beta", shape, dtype, beta_initializer) if center else None
+    mean = make_variable(_MEAN, shape, dtype, tf.zeros_initializer, trainable=False)
+    variance = make_variable(_VARIANCE, shape, dtype, tf.ones_initializer, trainable=False)
+    stored = [underlying_variable(mean, scoped_name(_MEAN)), underlying_variable(variance, scoped_name(_VARIANCE))]
+    for variable in stored:
+        add_model_variable(variable)
+
+    gain = tf.ones(shape, dtype) if gamma is None else gamma
+    offset = tf.zeros(shape, dtype) if beta is None else beta
+    gain, offset = _vector(gain, dtype), _vector(offset, dtype)
+    updates = []
+    if training:
+        y, *moments = _normalize_by_batch(x, axis, gain, offset, epsilon, virtual_batch_size)
+        updates = _update_moving_averages(stored, moments, momentum, ema_update)
+    else:
+        y = _normalize_by_averages(x, axis, gain, offset, _vector(mean, dtype), _vector(variance, dtype), epsilon)
+    with tf.control_dependencies(updates):
+        return layer_output(
+            y, moving_mean=mean, mean=mean, moving_variance=variance, variance=variance, gamma=gamma, beta=beta
+        )
+
+
+def _check_options(training: Any, momentum: Any, ema_update: str, sync_statistics: str | None) -> None:
+    layer = describe_layer("BatchNorm")
+    if tf.is_tensor(training):
+        raise TypeError(f"{layer} got a tensor for training=; pass a bool, as each tower is built for one mode")
+    if not tf.is_tensor(momentum) and not 0 <= momentum <= 1:
+        raise ValueError(f"{layer} got momentum={momentum!r}; it must be from 0 to 1")
+    if ema_update not in _EMA_UPDATES:
+        raise ValueError(f"{layer} got ema_update={ema_update!r}; use one of {_EMA_UPDATES}")
+    if sync_statistics is not None:
+        raise ValueError(
+            f"{layer} got sync_statistics={sync_statistics!r}, but statistics cannot be shared between towers; "
+            "pass None, or use GroupNorm for small batches"
+        )
+
+
+def _channel_axis(x: tf.Tensor, axis: int | None, data_format: str) -> int:
+    default = shapes.channel_axis("BatchNorm", x, data_format)
+    if axis is None:
+        return default
+    if not 0 < abs(axis) < x.shape.rank:
+        raise ValueError(
+            f"{describe_layer('BatchNorm')} got axis={axis}; choose an axis of {x.shape} after the batch's"
+        )
+    return axis % x.shape.rank
+
+
+def _vector(value: Any, dtype: tf.DType) -> tf.Tensor:
+    value = tf.cast(value, dtype)
+    return value if value.shape.rank == 1 else tf.reshape(value, [-1])
+
+
+def _fused_layout(x: tf.Tensor, axis: int) -> str | None:
+    """The data format under which TensorFlow's fused kernel can normalise `x`, if there is one."""
+    return {1: "NCHW", 3: "NHWC"}.get(axis) if x.shape.rank == 4 and x.dtype != tf.float64 else None
+
+
+def _batch_moments(x: tf.Tensor, axes: list[int]) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mean and the biased variance over `axes`, which are kept with size 1."""
+    return tf.nn.moments(x, axes, keepdims=True)
+
+
+def _normalize_by_batch(
+    x: tf.Tensor, axis: int, gain: tf.Tensor, offset: tf.Tensor, epsilon: float, virtual_batch_size: int | None
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The output, and the mean and variance [channels] that the moving averages move towards."""
+    layout = _fused_layout(x, axis)
+    if layout and virtual_batch_size is None:
+        return tf.compat.v1.nn.fused_batch_norm(x, gain, offset, epsilon=epsilon, data_format=layout)
+
+    rank = x.shape.rank
+    gain, offset = shapes.along_axis(gain, axis, rank), shapes.along_axis(offset, axis, rank)
+    axes = [other for other in range(rank) if other != axis]
+    wide = tf.cast(x, gain.dtype)
+    if virtual_batch_size is None:
+        mean, variance = _batch_moments(wide, axes)
+        y = tf.nn.batch_normalization(wide, mean, variance, offset, gain, epsilon)
+        if rank == 4:
+            count = tf.cast(tf.size(x) // tf.size(mean), wide.dtype)
+            variance *= count / tf.maximum(count - 1, 1)
+    else:
+        size = shapes.sizes(x)
+        grouped = tf.reshape(wide, [virtual_batch_size, -1, *size[1:]])
+        mean, variance = _batch_moments(grouped, [0] + [other + 1 for other in axes[1:]])
+        y = tf.reshape(tf.nn.batch_normalization(grouped, mean, variance, offset, gain, epsilon), size)
+        mean, variance = tf.reduce_mean(mean, 1), tf.reduce_mean(variance, 1)
+    return tf.cast(y, x.dtype), tf.reshape(mean, [-1]), tf.reshape(variance, [-1])
+
+
+def _normalize_by_averages(
+    x: tf.Tensor, axis: int, gain: tf.Tensor, offset: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, epsilon: float
+) -> tf.Tensor:
+    layout = _fused_layout(x, axis)
+    if layout:
+        return tf.compat.v1.nn.fused_batch_norm(x, gain, offset, mean, variance, epsilon, layout, is_training=False)[0]
+    vectors = [shapes.along_axis(vector, axis, x.shape.rank) for vector in (mean, variance, offset, gain)]
+    return tf.cast(tf.nn.batch_normalization(tf.cast(x, gain.dtype), *vectors, epsilon), x.dtype)
+
+
+def _update_moving_averages(
+    averages: list[tf.Variable], values: list[tf.Tensor], momentum: Any, ema_update: str
+) -> list[tf.Operation]:
+    """Build the updates, where this tower makes any, and return those that the output must wait for."""
+    tower = get_current_tower_context()
+    if ema_update == "skip" or (tower is not None and not tower.is_main_training_tower):
+        return []
+    if any(average is None for average in averages):
+        raise ValueError(
+            f"{describe_layer('BatchNorm')} cannot update its moving averages, since a custom getter replaced them "
+            "with tensors; let the getter pass untrainable variables through, or use ema_update='skip'"
+        )
+    collected = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.UPDATE_OPS)
+    internal = ema_update == "internal" or (ema_update == "default" and tf.inside_function())
+    updates = []
+    for average, value in zip(averages, values, strict=True):
+        # A layer that is used twice updates in turn; at once, the result would depend on the threads' timing.
+        earlier = [] if internal else [op for op in collected if _writes_to(op, average)]
+        with tf.control_dependencies(earlier):
+            if value.shape.rank != average.shape.rank:
+                value = tf.reshape(value, average.shape)
+            rate = tf.cast(1 - momentum, average.dtype) if tf.is_tensor(momentum) else 1.0 - momentum
+            step = (average.read_value() - tf.cast(value, average.dtype)) * rate
+            updates.append(average.assign_sub(step, name="AssignMovingAvg", read_value=False))
+    if internal:
+        return updates
+    collected.extend(updates)
+    return []
+
+
+def _writes_to(op: Any, variable: tf.Variable) -> bool:
+    return isinstance(op, tf.Operation) and len(op.inputs) > 0 and op.inputs[0].name == variable.name

@@ -1,0 +1,146 @@
+"""Two-dimensional convolutions."""
+
+from typing import Any
+
+from towerpack.models import shapes
+from towerpack.models.activation import OLD_KEYWORDS, activate
+from towerpack.models.devices import building_for_gpu, in_supported_layout
+from towerpack.models.initializers import he_normal
+from towerpack.models.registry import describe_layer, layer_register, register
+from towerpack.models.variables import layer_output, make_variable
+from towerpack.utils.argtools import aliases, get_data_format
+import tensorflow as tf
+
+_OLD_KEYWORDS = {"out_channel": "filters", "kernel_shape": "kernel_size", "stride": "strides", **OLD_KEYWORDS}
+
+
+@layer_register(log_shape=True)
+@aliases(groups="split", **_OLD_KEYWORDS)
+def Conv2D(
+    inputs: tf.Tensor,
+    filters: int,
+    kernel_size: Any,
+    strides: Any = (1, 1),
+    padding: str = "same",
+    data_format: str = "channels_last",
+    dilation_rate: Any = (1, 1),
+    activation: Any = None,
+    use_bias: bool = True,
+    kernel_initializer: Any = None,
+    bias_initializer: Any = tf.zeros_initializer,
+    kernel_regularizer: Any = None,
+    bias_regularizer: Any = None,
+    activity_regularizer: Any = None,
+    split: int = 1,
+) -> tf.Tensor:
+    """Convolve a batch of images. `split`, also spelled `groups`, makes a grouped convolution.
+
+    Variables: `W` [height, width, channels / split, filters], He-normal by default, and `b` [filters].
+    """
+    kind = "Conv2D"
+    x = shapes.floats(kind, shapes.images(kind, inputs))
+    layout = get_data_format(data_format, keras_mode=False)
+    channels = shapes.channel_count(kind, x, layout.index("C"))
+    filters, groups = shapes.positive(kind, "filters", filters), shapes.positive(kind, "split", split)
+    window = shapes.positive_pair(kind, "kernel_size", kernel_size)
+    strides = shapes.positive_pair(kind, "strides", strides)
+    dilations = shapes.positive_pair(kind, "dilation_rate", dilation_rate)
+    padding = shapes.padding_mode(kind, padding)
+    if channels % groups or filters % groups:
+        raise ValueError(
+            f"{describe_layer(kind)} got split={groups}, which must divide both its {channels} input channels "
+            f"and its {filters} filters"
+        )
+    if max(strides) > 1 and max(dilations) > 1:
+        raise ValueError(
+            f"{describe_layer(kind)} got strides={strides} and dilation_rate={dilations}; make one of them 1"
+        )
+
+    initializer = he_normal() if kernel_initializer is None else kernel_initializer
+    kernel = make_variable("W", [*window, channels // groups, filters], x.dtype, initializer, kernel_regularizer)
+    bias = make_variable("b", [filters], x.dtype, bias_initializer, bias_regularizer) if use_bias else None
+
+    def convolve(x: tf.Tensor, layout: str) -> tf.Tensor:
+        weights = tf.cast(kernel, x.dtype)
+        if (groups == 1 and dilations == [1, 1]) or building_for_gpu():
+            x = tf.nn.conv2d(x, weights, strides, padding, layout, dilations)
+        else:
+            x = _convolve_on_cpu(x, weights, strides, padding, dilations, groups)
+        return _add_bias(x, bias, layout)
+
+    x = in_supported_layout(convolve, x, layout)
+    return layer_output(activate(x, activation, activity_regularizer), W=kernel, b=bias)
+
+
+@layer_register(log_shape=True)
+@aliases(**_OLD_KEYWORDS)
+def Conv2DTranspose(
+    inputs: tf.Tensor,
+    filters: int,
+    kernel_size: Any,
+    strides: Any = (1, 1),
+    padding: str = "same",
+    data_format: str = "channels_last",
+    activation: Any = None,
+    use_bias: bool = True,
+    kernel_initializer: Any = None,
+    bias_initializer: Any = tf.zeros_initializer,
+    kernel_regularizer: Any = None,
+    bias_regularizer: Any = None,
+    activity_regularizer: Any = None,
+) -> tf.Tensor:
+    """Enlarge a batch of images by `strides`; 'valid' padding adds `max(kernel_size - strides, 0)` pixels.
+
+    Variables: `W` [height, width, filters, channels], He-normal by default, and `b` [filters].
+    """
+    kind = "Conv2DTranspose"
+    x = shapes.floats(kind, shapes.images(kind, inputs))
+    layout = get_data_format(data_format, keras_mode=False)
+    channels = shapes.channel_count(kind, x, layout.index("C"))
+    filters = shapes.positive(kind, "filters", filters)
+    window = shapes.positive_pair(kind, "kernel_size", kernel_size)
+    strides = shapes.positive_pair(kind, "strides", strides)
+    padding = shapes.padding_mode(kind, padding)
+
+    initializer = he_normal() if kernel_initializer is None else kernel_initializer
+    kernel = make_variable("W", [*window, filters, channels], x.dtype, initializer, kernel_regularizer)
+    bias = make_variable("b", [filters], x.dtype, bias_initializer, bias_regularizer) if use_bias else None
+
+    def convolve(x: tf.Tensor, layout: str) -> tf.Tensor:
+        shape = shapes.sizes(x)
+        shape[layout.index("C")] = filters
+        for axis, side, stride in zip("HW", window, strides, strict=True):
+            border = max(side - stride, 0) if padding == "VALID" else 0
+            shape[layout.index(axis)] = shape[layout.index(axis)] * stride + border
+        x = tf.nn.conv2d_transpose(x, tf.cast(kernel, x.dtype), shape, strides, padding, layout)
+        x.set_shape([size if isinstance(size, int) else None for size in shape])
+        return _add_bias(x, bias, layout)
+
+    x = in_supported_layout(convolve, x, layout)
+    return layer_output(activate(x, activation, activity_regularizer), W=kernel, b=bias)
+
+
+Deconv2D = Conv2DTranspose
+register("Deconv2D", Deconv2D)
+
+
+def _add_bias(x: tf.Tensor, bias: Any, layout: str) -> tf.Tensor:
+    return x if bias is None else tf.nn.bias_add(x, tf.cast(bias, x.dtype), layout)
+
+
+def _convolve_on_cpu(
+    x: tf.Tensor, kernel: tf.Tensor, strides: list[int], padding: str, dilations: list[int], groups: int
+) -> tf.Tensor:
+    """A grouped or dilated NHWC convolution, from ops whose gradients need no oneDNN."""
+    height, width, channels_per_group, filters = kernel.shape.as_list()
+
+    def undilated(x: tf.Tensor, _spatial_rank: int, padding: str) -> tf.Tensor:
+        if groups == 1:
+            return tf.nn.conv2d(x, kernel, strides, padding)
+        if channels_per_group == 1 and strides[0] == strides[1]:
+            by_channel = tf.reshape(kernel, [height, width, groups, filters // groups])
+            return tf.nn.depthwise_conv2d(x, by_channel, [1, *strides, 1], padding)
+        pairs = zip(tf.split(x, groups, 3), tf.split(kernel, groups, 3), strict=True)
+        return tf.concat([tf.nn.conv2d(part, weights, strides, padding) for part, weights in pairs], 3)
+
+    return tf.nn.with_space_to_batch(x, dilations, padding, undilated, filter_shape=[height, width])

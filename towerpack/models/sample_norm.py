@@ -1,0 +1,121 @@
+"""Normalisations by each sample's own statistics, which are the same in training and inference."""
+
+from typing import Any
+
+from towerpack.models import shapes
+from towerpack.models.registry import describe_layer, layer_register
+from towerpack.models.variables import layer_output, make_variable, statistics_dtype
+from towerpack.utils.argtools import aliases
+import tensorflow as tf
+
+_OLD_KEYWORDS = {"use_bias": "center", "use_scale": "scale", "gamma_init": "gamma_initializer"}
+
+
+@layer_register()
+@aliases(**_OLD_KEYWORDS)
+def LayerNorm(
+    x: tf.Tensor,
+    epsilon: float = 1e-5,
+    *,
+    center: bool = True,
+    scale: bool = True,
+    gamma_initializer: Any = tf.ones_initializer,
+    data_format: str = "channels_last",
+) -> tf.Tensor:
+    """Normalise each sample over all its axes. Variables: `beta` and `gamma`, [channels]."""
+    x = shapes.floats("LayerNorm", x)
+    axis = shapes.channel_axis("LayerNorm", x, data_format)
+    variables = _affine_variables("LayerNorm", x, axis, center, scale, gamma_initializer)
+    return layer_output(_normalize(x, list(range(1, x.shape.rank)), axis, epsilon, **variables), **variables)
+
+
+@layer_register()
+@aliases(**_OLD_KEYWORDS)
+def InstanceNorm(
+    x: tf.Tensor,
+    epsilon: float = 1e-5,
+    *,
+    center: bool = True,
+    scale: bool = True,
+    gamma_initializer: Any = tf.ones_initializer,
+    data_format: str = "channels_last",
+    use_affine: bool | None = None,
+) -> tf.Tensor:
+    """Normalise each channel of each sample. Variables: `beta` and `gamma`, [channels].
+
+    `use_affine` sets both `center` and `scale`.
+    """
+    x = shapes.floats("InstanceNorm", x)
+    axis = shapes.channel_axis("InstanceNorm", x, data_format)
+    if x.shape.rank < 3:
+        raise ValueError(
+            f"{describe_layer('InstanceNorm')} needs a spatial axis, but got shape {x.shape}; use LayerNorm"
+        )
+    if use_affine is not None:
+        center = scale = use_affine
+    variables = _affine_variables("InstanceNorm", x, axis, center, scale, gamma_initializer)
+    spatial = [other for other in range(1, x.shape.rank) if other != axis]
+    return layer_output(_normalize(x, spatial, axis, epsilon, **variables), **variables)
+
+
+@layer_register()
+@aliases(groups="group", **_OLD_KEYWORDS)
+def GroupNorm(
+    x: tf.Tensor,
+    group: int = 32,
+    gamma_initializer: Any = tf.ones_initializer,
+    *,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+    data_format: str = "channels_last",
+) -> tf.Tensor:
+    """Normalise each sample in `group` groups of neighbouring channels. Variables: `beta` and `gamma`, [channels]."""
+    kind = "GroupNorm"
+    x = shapes.floats(kind, x)
+    axis = shapes.channel_axis(kind, x, data_format)
+    channels, group = shapes.channel_count(kind, x, axis), shapes.positive(kind, "group", group)
+    if channels % group:
+        raise ValueError(f"{describe_layer(kind)} got group={group}, which must divide its {channels} channels")
+    variables = _affine_variables(kind, x, axis, center, scale, gamma_initializer)
+
+    # Reducing the spatial axes first, and the small rest by group, never reshapes the large tensor.
+    wide = tf.cast(x, statistics_dtype(x))
+    spatial = [other for other in range(1, x.shape.rank) if other != axis]
+    per_channel = [-1] + [channels if other == axis else 1 for other in range(1, x.shape.rank)]
+
+    def group_mean(values: tf.Tensor) -> tf.Tensor:
+        by_group = tf.reshape(tf.reduce_mean(values, spatial), [-1, group, channels // group])
+        means = tf.reduce_mean(by_group, 2, keepdims=True)
+        return tf.reshape(tf.tile(means, [1, 1, channels // group]), per_channel)
+
+    mean = group_mean(wide)
+    variance = group_mean(tf.math.squared_difference(wide, tf.stop_gradient(mean)))
+    y = tf.cast(_standardize(wide, mean, variance, axis, epsilon, **variables), x.dtype)
+    y.set_shape(x.shape)
+    return layer_output(y, **variables)
+
+
+def _affine_variables(
+    kind: str, x: tf.Tensor, axis: int, center: bool, scale: bool, gamma_initializer: Any
+) -> dict[str, Any]:
+    shape, dtype = [shapes.channel_count(kind, x, axis)], statistics_dtype(x)
+    beta = make_variable("beta", shape, dtype, tf.zeros_initializer) if center else None
+    gamma = make_variable("gamma", shape, dtype, gamma_initializer) if scale else None
+    return {"gamma": gamma, "beta": beta}
+
+
+def _normalize(x: tf.Tensor, axes: list[int], axis: int, epsilon: float, gamma: Any, beta: Any) -> tf.Tensor:
+    wide = tf.cast(x, statistics_dtype(x))
+    mean, variance = tf.nn.moments(wide, axes, keepdims=True)
+    return tf.cast(_standardize(wide, mean, variance, axis, epsilon, gamma, beta), x.dtype)
+
+
+def _standardize(
+    x: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, axis: int, epsilon: float, gamma: Any, beta: Any
+) -> tf.Tensor:
+    offset, gain = (
+        None if vector is None else shapes.along_axis(tf.cast(vector, x.dtype), axis, x.shape.rank)
+        for vector in (beta, gamma)
+    )
+    return tf.nn.batch_normalization(x, mean, variance, offset, gain, epsilon)
