@@ -1,0 +1,204 @@
+"""Optimizers that wrap another one.
+
+A replicated trainer applies a shallow copy of the optimizer to each tower's variables. So a wrapper holds the inner
+optimizer as an attribute, and makes its own variables inside `apply_gradients`, in a fixed order.
+"""
+
+import contextlib
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from towerpack.tfutils.gradproc import FilterNoneGrad, GradientProcessor, GradsAndVars
+from towerpack.tfutils.scope_utils import without_replica_prefix
+import tensorflow as tf
+
+__all__ = [
+    "AccumGradOptimizer",
+    "PostProcessOptimizer",
+    "ProxyOptimizer",
+    "VariableAssignmentOptimizer",
+    "apply_grad_processors",
+]
+
+Optimizer = tf.compat.v1.train.Optimizer
+
+
+class ProxyOptimizer(Optimizer):
+    """Passes everything on to `opt`; a base class for wrappers."""
+
+    def __init__(self, opt: Optimizer, name: str = "ProxyOptimizer") -> None:
+        if not isinstance(opt, Optimizer):
+            raise TypeError(f"{name} wraps a tf.compat.v1.train.Optimizer, such as AdamOptimizer(1e-3), not {opt!r}")
+        super().__init__(False, name)
+        self._opt = opt
+
+    def compute_gradients(self, *args: Any, **kwargs: Any) -> GradsAndVars:
+        return self._opt.compute_gradients(*args, **kwargs)
+
+    def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> tf.Operation:
+        return self._opt.apply_gradients(grads_and_vars, global_step, name)
+
+    def get_slot(self, *args: Any, **kwargs: Any) -> tf.Variable | None:
+        return self._opt.get_slot(*args, **kwargs)
+
+    def get_slot_names(self) -> list[str]:
+        return self._opt.get_slot_names()
+
+    def variables(self) -> list[tf.Variable]:
+        return self._opt.variables()
+
+
+def apply_grad_processors(opt: Optimizer, gradprocs: Sequence[GradientProcessor]) -> Optimizer:
+    """An optimizer that runs `gradprocs`, in order, on the gradients that it is asked to apply.
+
+    Synchronous trainers reduce the towers' gradients first, so the processors see those of the whole batch.
+    """
+    processors = list(gradprocs) if isinstance(gradprocs, list | tuple) else [gradprocs]
+    for processor in processors:
+        if not isinstance(processor, GradientProcessor):
+            raise TypeError(f"{processor!r} is not a GradientProcessor; pass an instance, or MapGradient(function)")
+    return _ProcessingOptimizer(opt, processors)
+
+
+class _ProcessingOptimizer(ProxyOptimizer):
+    def __init__(self, opt: Optimizer, processors: list[GradientProcessor]) -> None:
+        super().__init__(opt, "apply_grad_processors")
+        self._processors = [FilterNoneGrad(), *processors]
+
+    def process(self, grads: GradsAndVars) -> GradsAndVars:
+        for processor in self._processors:
+            grads = processor.process(grads)
+        return grads
+
+    def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> tf.Operation:
+        return self._opt.apply_gradients(self.process(grads_and_vars), global_step, name)
+
+
+class PostProcessOptimizer(ProxyOptimizer):
+    """After each update, run the op that `func(variable)` returns, if any; on the variable's device if `colocate`."""
+
+    def __init__(self, opt: Optimizer, func: Callable[[tf.Variable], Any], colocate: bool = True) -> None:
+        super().__init__(opt, type(self).__name__)
+        self._func = func
+        self._colocate = colocate
+
+    def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> tf.Operation:
+        grads_and_vars = list(grads_and_vars)
+        update = self._opt.apply_gradients(grads_and_vars, global_step)
+        afterwards = []
+        with tf.control_dependencies([update]):
+            for _, variable in grads_and_vars:
+                with tf.device(variable.device) if self._colocate else contextlib.nullcontext():
+                    afterwards.append(self._func(variable))
+        return tf.group(update, *(op for op in afterwards if op is not None), name=name)
+
+
+class VariableAssignmentOptimizer(PostProcessOptimizer):
+    """After each update, set each variable to `func(variable)` unless that is None; to clip weights, for instance."""
+
+    def __init__(self, opt: Optimizer, func: Callable[[tf.Variable], Any]) -> None:
+        def assign(variable: tf.Variable) -> tf.Operation | None:
+            value = func(variable)
+            return None if value is None else variable.assign(value, read_value=False)
+
+        super().__init__(opt, assign)
+
+
+class AccumGradOptimizer(ProxyOptimizer):
+    """Apply the mean of every `niter` steps' gradients, which equals one step with a batch `niter` times as large.
+
+    `average=False` applies their sum, as Tensorpack does. `global_step` counts every step, applied or not.
+    """
+
+    def __init__(self, opt: Optimizer, niter: int, *, average: bool = True) -> None:
+        super().__init__(opt, "AccumGrad")
+        if not isinstance(niter, numbers.Real) or niter < 1 or niter % 1:
+            raise ValueError(f"AccumGradOptimizer got niter={niter!r}; it must be a whole number, 1 or more")
+        self._niter = int(niter)
+        self._average = average
+        self._state: list[tf.Variable] = []
+
+    def variables(self) -> list[tf.Variable]:
+        graph = tf.compat.v1.get_default_graph()
+        return [*super().variables(), *(variable for variable in self._state if variable.graph is graph)]
+
+    def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> tf.Operation:
+        grads = FilterNoneGrad().process(grads_and_vars)
+        if not grads:
+            raise ValueError("AccumGradOptimizer got no gradients; the cost must depend on a trainable variable")
+        first = grads[0][1]
+        tower_prefix = first.op.name.removesuffix(without_replica_prefix(first.op.name))
+        counter = _zeros(f"{tower_prefix}AccumGrad/counter", [], tf.int64, first.device)
+        sums = [_GradientSum(variable, isinstance(grad, tf.IndexedSlices)) for grad, variable in grads]
+        self._state += [counter, *(variable for total in sums for variable in total.state)]
+
+        with tf.compat.v1.name_scope("AccumGradOptimizer"):
+            with tf.control_dependencies([total.add(grad) for total, (grad, _) in zip(sums, grads, strict=True)]):
+                count = tf.identity(counter.assign_add(1))
+            update = self._apply_when_full(sums, counter, count)
+        with tf.control_dependencies([update]):
+            return tf.group(update if global_step is None else global_step.assign_add(1, read_value=False), name=name)
+
+    def _apply_when_full(self, sums: list["_GradientSum"], counter: tf.Variable, count: tf.Tensor) -> tf.Operation:
+        def read() -> GradsAndVars:
+            with tf.control_dependencies([count]):
+                return [(total.read(count if self._average else None), total.variable) for total in sums]
+
+        # A summary inside tf.cond cannot be fetched, so processors run outside it, on the gradient so far.
+        inner, processed = self._opt, None
+        while isinstance(inner, _ProcessingOptimizer):
+            processed = inner.process(read() if processed is None else processed)
+            inner = inner._opt
+
+        def apply_and_reset() -> tf.Operation:
+            with tf.control_dependencies([inner.apply_gradients(read() if processed is None else processed)]):
+                return tf.group(counter.assign(0, read_value=False), *(total.reset() for total in sums))
+
+        train_ops = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.TRAIN_OP)
+        earlier = len(train_ops)
+        update = tf.group(tf.cond(count >= self._niter, apply_and_reset, tf.no_op))
+        train_ops[earlier:] = [update]  # The inner optimizer listed an op that exists only inside the branch.
+        return update
+
+
+class _GradientSum:
+    """One variable's accumulated gradient. A sparse one stays sparse, since optimizers leave other rows alone."""
+
+    def __init__(self, variable: tf.Variable, sparse: bool) -> None:
+        self.variable = variable
+        name, device = f"{variable.op.name}/AccumGrad", variable.device
+        self._sum = _zeros(name, variable.shape, variable.dtype.base_dtype, device)
+        self._touched = _zeros(f"{name}/rows", variable.shape[:1], tf.float32, device) if sparse else None
+        self.state = [self._sum] if self._touched is None else [self._sum, self._touched]
+
+    def add(self, grad: Any) -> tf.Operation:
+        with tf.device(self.variable.device):
+            if self._touched is None:
+                return self._sum.assign_add(grad, read_value=False)
+            marks = tf.IndexedSlices(tf.ones_like(grad.indices, tf.float32), grad.indices)
+            return tf.group(self._sum.scatter_add(grad).op, self._touched.scatter_update(marks).op)
+
+    def read(self, divisor: tf.Tensor | None) -> Any:
+        with tf.device(self.variable.device):
+            rows = None if self._touched is None else self._rows()
+            values = self._sum.read_value() if rows is None else tf.gather(self._sum, rows)
+            if divisor is not None:
+                values /= tf.cast(divisor, values.dtype)
+            shape = tf.constant(self.variable.shape.as_list(), tf.int64)
+            return values if rows is None else tf.IndexedSlices(values, rows, shape)
+
+    def reset(self) -> tf.Operation:
+        with tf.device(self.variable.device):
+            return tf.group(
+                [part.assign(tf.zeros(part.shape, part.dtype.base_dtype), read_value=False) for part in self.state]
+            )
+
+    def _rows(self) -> tf.Tensor:
+        return tf.reshape(tf.where(tf.convert_to_tensor(self._touched) > 0), [-1])
+
+
+def _zeros(name: str, shape: Iterable[int], dtype: tf.DType, device: str) -> tf.Variable:
+    """An untrainable variable whose name no scope affects."""
+    with tf.init_scope(), tf.compat.v1.get_default_graph().name_scope(None), tf.device(device):
+        return tf.compat.v1.Variable(lambda: tf.zeros(shape, dtype), name=name, trainable=False, use_resource=True)
