@@ -47,7 +47,8 @@ def BatchNorm(
     Args:
         axis: the channel axis; by default `data_format` decides.
         training: use the batch's statistics; by default the tower decides. False in a training tower freezes them.
-        virtual_batch_size: normalise in groups of this many samples, which must divide the batch.
+        virtual_batch_size: normalise in groups of this many consecutive samples, which must divide the batch.
+            The moving averages follow the first group's mean and biased variance.
         ema_update: 'collection' adds the updates to UPDATE_OPS, 'internal' runs them whenever the output is computed,
             'skip' makes none. 'default' is 'collection', or 'internal' inside `tf.cond` and `tf.while_loop`.
     """
@@ -60,7 +61,6 @@ def BatchNorm(
     shape = [shapes.channel_count(kind, x, axis)]
     if virtual_batch_size is not None:
         virtual_batch_size = shapes.positive(kind, "virtual_batch_size", virtual_batch_size)
-        shape = [1] * (axis + 1) + shape + [1] * (x.shape.rank - 1 - axis)  # As Tensorpack's checkpoints have it.
 
     gamma = make_variable("gamma", shape, dtype, gamma_initializer) if scale else None
     beta = make_variable("beta", shape, dtype, beta_initializer) if center else None
@@ -72,13 +72,13 @@ def BatchNorm(
 
     gain = tf.ones(shape, dtype) if gamma is None else gamma
     offset = tf.zeros(shape, dtype) if beta is None else beta
-    gain, offset = _vector(gain, dtype), _vector(offset, dtype)
+    gain, offset = tf.cast(gain, dtype), tf.cast(offset, dtype)
     updates = []
     if training:
         y, *moments = _normalize_by_batch(x, axis, gain, offset, epsilon, virtual_batch_size)
         updates = _update_moving_averages(stored, moments, momentum, ema_update)
     else:
-        y = _normalize_by_averages(x, axis, gain, offset, _vector(mean, dtype), _vector(variance, dtype), epsilon)
+        y = _normalize_by_averages(x, axis, gain, offset, tf.cast(mean, dtype), tf.cast(variance, dtype), epsilon)
     with tf.control_dependencies(updates):
         return layer_output(
             y, moving_mean=mean, mean=mean, moving_variance=variance, variance=variance, gamma=gamma, beta=beta
@@ -111,11 +111,6 @@ def _channel_axis(x: tf.Tensor, axis: int | None, data_format: str) -> int:
     return axis % x.shape.rank
 
 
-def _vector(value: Any, dtype: tf.DType) -> tf.Tensor:
-    value = tf.cast(value, dtype)
-    return value if value.shape.rank == 1 else tf.reshape(value, [-1])
-
-
 def _fused_layout(x: tf.Tensor, axis: int) -> str | None:
     """The data format under which TensorFlow's fused kernel can normalise `x`, if there is one."""
     return {1: "NCHW", 3: "NHWC"}.get(axis) if x.shape.rank == 4 and x.dtype != tf.float64 else None
@@ -146,18 +141,20 @@ def _normalize_by_batch(
             variance *= count / tf.maximum(count - 1, 1)
     else:
         size = shapes.sizes(x)
-        grouped = tf.reshape(wide, [virtual_batch_size, -1, *size[1:]])
-        mean, variance = _batch_moments(grouped, [0] + [other + 1 for other in axes[1:]])
+        grouped = tf.reshape(wide, [-1, virtual_batch_size, *size[1:]])
+        mean, variance = _batch_moments(grouped, [other + 1 for other in axes])
         y = tf.reshape(tf.nn.batch_normalization(grouped, mean, variance, offset, gain, epsilon), size)
-        mean, variance = tf.reduce_mean(mean, 1), tf.reduce_mean(variance, 1)
+        mean, variance = mean[0], variance[0]  # As if each group were a tower, and this the main one.
     return tf.cast(y, x.dtype), tf.reshape(mean, [-1]), tf.reshape(variance, [-1])
 
 
 def _normalize_by_averages(
     x: tf.Tensor, axis: int, gain: tf.Tensor, offset: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, epsilon: float
 ) -> tf.Tensor:
-    layout = _fused_layout(x, axis)
-    if layout:
+    layout, tower = _fused_layout(x, axis), get_current_tower_context()
+    # The fused kernel's gradient is slower than a multiplication's, but it saves half precision two casts.
+    differentiated = tower is not None and tower.is_training
+    if layout and not (differentiated and x.dtype == tf.float32):
         return tf.compat.v1.nn.fused_batch_norm(x, gain, offset, mean, variance, epsilon, layout, is_training=False)[0]
     vectors = [shapes.along_axis(vector, axis, x.shape.rank) for vector in (mean, variance, offset, gain)]
     return tf.cast(tf.nn.batch_normalization(tf.cast(x, gain.dtype), *vectors, epsilon), x.dtype)
@@ -182,8 +179,6 @@ def _update_moving_averages(
         # A layer that is used twice updates in turn; at once, the result would depend on the threads' timing.
         earlier = [] if internal else [op for op in collected if _writes_to(op, average)]
         with tf.control_dependencies(earlier):
-            if value.shape.rank != average.shape.rank:
-                value = tf.reshape(value, average.shape)
             rate = tf.cast(1 - momentum, average.dtype) if tf.is_tensor(momentum) else 1.0 - momentum
             step = (average.read_value() - tf.cast(value, average.dtype)) * rate
             updates.append(average.assign_sub(step, name="AssignMovingAvg", read_value=False))

@@ -18,7 +18,7 @@ def PReLU(x: tf.Tensor, init: float = 0.001, name: str | None = None) -> tf.Tens
     """A ReLU with a learned slope for negative input. Variable: the scalar `alpha`, which starts at `init`."""
     x = shapes.floats("PReLU", x)
     alpha = make_variable("alpha", [], x.dtype, init)
-    positive = tf.nn.relu(x)
+    positive = (x + tf.abs(x)) * 0.5  # Unlike relu, it has the slope 1/2 at 0, as in Tensorpack.
     return layer_output(positive + tf.cast(alpha, x.dtype) * (x - positive), name or "output", alpha=alpha)
 
 

@@ -23,9 +23,9 @@ _calls_in_tower: weakref.WeakKeyDictionary[Any, collections.Counter[str]] = weak
 _seen_by_main_tower: weakref.WeakKeyDictionary[tf.Graph, dict[tuple[str, int], list[str]]] = weakref.WeakKeyDictionary()
 
 
-def l1_regularizer(x: Any) -> Callable[[Any], tf.Tensor]:
-    """The function `w -> x * sum(|w|)`. `x` is a number or a scalar tensor."""
-    return _scaled(x, lambda weights: tf.reduce_sum(tf.abs(weights)))
+def l1_regularizer(l1: Any = 0.01) -> Callable[[Any], tf.Tensor]:
+    """The function `w -> l1 * sum(|w|)`. `l1` is a number or a scalar tensor."""
+    return _scaled(l1, lambda weights: tf.reduce_sum(tf.abs(weights)))
 
 
 def l2_regularizer(x: Any) -> Callable[[Any], tf.Tensor]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from towerpack.tfutils.scope_utils import without_replica_prefix
-from towerpack.tfutils.summary import add_moving_summary, add_tensor_summary
+from towerpack.tfutils.summary import add_moving_summary
 from towerpack.utils import logger
 from towerpack.utils.names import list_names
 import tensorflow as tf
@@ -164,8 +164,12 @@ class SummaryGradient(MapGradient):
 
     def _summarize(self, grad: Any, variable: tf.Variable) -> Any:
         name = _name(variable)
-        add_tensor_summary(_float32_values(grad), ["histogram"], f"SummaryGradient/{name}-grad", self._collections)
-        add_moving_summary(_rms(grad, variable, f"{name}/rms"), summary_collections=self._collections)
+        with tf.compat.v1.name_scope("SummaryGradient/"):  # Absolute, so that no wrapper's scope changes the tags.
+            values = tf.reshape(_float32_values(grad), [-1])
+            # The histogram op fails on NaN, and a report must not be what ends a run.
+            finite = tf.boolean_mask(values, tf.math.is_finite(values))
+            tf.compat.v1.summary.histogram(f"{name}-grad", finite, self._collections)
+            add_moving_summary(_rms(grad, variable, f"{name}/rms"), summary_collections=self._collections)
         return grad
 
 
