@@ -1,0 +1,1 @@
+from tests.models.helpers import graph  # noqa: F401
