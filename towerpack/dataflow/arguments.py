@@ -26,3 +26,7 @@ def known_length(flow: Any) -> int | None:
         return len(flow)
     except (TypeError, NotImplementedError):
         return None
+
+
+def error_limit(value: Any) -> float:
+    return value if value == float("inf") else whole_number("max_errors", value, minimum=0)

@@ -23,6 +23,7 @@ from towerpack.dataflow.track import (
     seeded_track,
     track_of,
 )
+from towerpack.utils.seeds import check_seed
 
 __all__ = [
     "DataFlow",
@@ -107,7 +108,7 @@ class DataFlow:
 
     def set_seed(self, seed: int) -> None:
         """Seed the whole pipeline and rewind it to pass 0. The default is `fix_rng_seed`'s seed, else a fresh one."""
-        seed_pipeline(self, whole_number("seed", seed, minimum=-(2**63)), overwrite=True)
+        seed_pipeline(self, check_seed(seed), overwrite=True)
 
     def state_dict(self) -> dict[str, Any]:
         """The seed and the position after the last datapoint yielded, as JSON-able data."""
@@ -138,6 +139,10 @@ class DataFlow:
     def _flow_label(self) -> str:
         """What must be the same for a saved position to mean the same."""
         return type(self).__name__
+
+    def _flow_copies(self) -> int:
+        """How many differently seeded copies of its input this stage reads."""
+        return 1
 
     def _flow_salt(self) -> str:
         """What, besides its inputs, sets this stage's random draws and those downstream apart."""
@@ -174,9 +179,7 @@ class IndexedDataFlow(RNGDataFlow):
 
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
         track, length, read = track_of(self), len(self), self.__getitem__
-        # RandomState, because NumPy promises that its streams never change.
-        order = np.random.RandomState(divmod(track.key("order", index), 2**32)).permutation if self.shuffle else None
-        locate: Callable[[int], int] = order(length).item if order else int
+        locate: Callable[[int], int] = track.random_state(index).permutation(length).item if self.shuffle else int
         key = track.key(index)
         draws = self._flow_may_draw()
         ordinal = share.after(last[1] if resumes(index, last) else -1)
@@ -200,6 +203,10 @@ class DataFromIterable(DataFlow):
         if not (isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__")):
             raise TypeError(f"expected a DataFlow or another iterable, but got {iterable!r:.100}")
         self._iterable = iterable
+
+    def reset_state(self) -> None:
+        if hasattr(self._iterable, "reset_state"):  # a dataflow in all but its base class
+            self._iterable.reset_state()
 
     def __len__(self) -> int:
         if not hasattr(self._iterable, "__len__"):

@@ -64,9 +64,7 @@ class BatchData(ProxyDataFlow):
             ordinal = share.after(ordinal)
             yield self._flow_stack(held, index, ordinal), (index, ordinal, position)
         elif held and ordinal < 0 and index == 0:
-            logger.warning(
-                f"{len(held)} datapoints make no batch of {self.batch_size}; remainder=True would keep them."
-            )
+            logger.warning(f"{len(held)} datapoints make no batch of {self.batch_size}; remainder=True keeps them.")
 
     def _flow_stack(self, held: list[Any], index: int, ordinal: int) -> Any:
         """Empty `held` into a batch."""

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from towerpack.dataflow.arguments import function, whole_number
+from towerpack.dataflow.arguments import error_limit, function
 from towerpack.dataflow.base import ProxyDataFlow
 from towerpack.dataflow.item_random import call_for_item
 from towerpack.dataflow.passes import resumes, stream
@@ -46,7 +46,7 @@ class MapData(ProxyDataFlow):
     def __init__(self, ds: Iterable[Any], func: Callable[[Any], Any], *, max_errors: float = 0) -> None:
         super().__init__(ds)
         self.func = function("the map function", func)
-        self.max_errors = max_errors if max_errors == float("inf") else whole_number("max_errors", max_errors, 0)
+        self.max_errors = error_limit(max_errors)
 
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
         # An item keeps the ordinal that it had upstream, so neither drops nor shards change its random draws.

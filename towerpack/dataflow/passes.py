@@ -47,7 +47,8 @@ def next_pass(flow: DataFlow) -> Iterator[Any]:
     track.next_pass, track.resuming = index + 1, False
     track.open_passes += 1
     try:
-        for item, track.position in stream(flow, index, track.position):
+        for item, position in stream(flow, index, track.position):
+            track.position = position
             yield item
     finally:
         track.open_passes -= 1
@@ -89,7 +90,9 @@ def stop(flow: DataFlow, own_code: Callable[[], Any] | None = None) -> Any:
     track = track_of(flow)
     if track.closing:  # super().close(), or flows that hold each other
         return own_code() if own_code else None
-    resource, track.resource, track.ready, track.closing = track.resource, None, False, True
+    resource = track.resource
+    track.resource = track.kept = None
+    track.ready, track.closing = False, True
     with ExitStack() as afterwards:
         afterwards.callback(setattr, track, "closing", False)
         for held in flows_held_by(flow):

@@ -120,6 +120,9 @@ class DataFromQueue(DataFlow):
             ordinal = share.after(ordinal)
             yield self._take(closed), (index, ordinal)
 
+    def _flow_would_wait(self) -> bool:
+        return self.queue.empty()
+
     def _take(self, closed: _Closed) -> Any:
         wait = Wait("DataFromQueue", "something to be put into its queue")
         while not closed.is_set():

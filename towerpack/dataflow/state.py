@@ -23,12 +23,13 @@ def save(flow: DataFlow) -> dict[str, Any]:
             "seed": track.seed,
             "stages": tuple(stage._flow_label() for stage in stages),
             "seeds": tuple(track_of(stage).seed for stage in stages),
+            "copies": tuple(stage._flow_copies() for stage in stages),
         }
     return {**track.header, "position": track.position}
 
 
 def load(flow: DataFlow, state: Mapping[str, Any]) -> None:
-    if not isinstance(state, Mapping) or not {"version", "stages", "seeds", "position"} <= state.keys():
+    if not isinstance(state, Mapping) or not {"version", "stages", "seeds", "copies", "position"} <= state.keys():
         raise ValueError(f"{state!r:.200} is not the state of a dataflow; pass what state_dict() returned")
     if state["version"] != VERSION:
         raise ValueError(
@@ -48,8 +49,13 @@ def load(flow: DataFlow, state: Mapping[str, Any]) -> None:
     begins_well = isinstance(position, tuple) and [type(field) for field in position[:2]] == [int, int]
     if not (position is None or begins_well) or [type(seed) for seed in seeds] != [int] * len(stages):
         raise ValueError(f"the dataflow state is damaged: position {position!r:.200}, seeds {seeds!r:.200}")
-    for stage, seed in zip(stages, seeds, strict=True):
+    for stage, seed, copies in zip(stages, seeds, state["copies"], strict=True):
         seed_stage(stage, seed)
+        if position is not None and copies != stage._flow_copies():
+            track_of(stage).inexact = (
+                f"{type(stage).__name__} was saved with {copies} workers and now has {stage._flow_copies()}, "
+                "so they start afresh"
+            )
     track = track_of(flow)
     track.position, track.resuming = position, position is not None
 

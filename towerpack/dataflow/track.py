@@ -51,11 +51,16 @@ class Track:
         self.nested_passes = 0
         self.adoptions = 0
         self.inexact: str | None = None
+        self.kept: Any = None  # what the stage carries from one pass into the next
         self.header: dict[str, Any] | None = None
 
     def key(self, *labels: int | str) -> int:
         """A seed derived from the pipeline's seed, this stage and `labels`."""
         return derive_seed(self.seed or 0, self.stage, *labels)
+
+    def random_state(self, *labels: int | str) -> np.random.RandomState:
+        """A new generator for `key(*labels)`. RandomState, because NumPy promises that its streams never change."""
+        return np.random.RandomState(divmod(self.key("draws", *labels), 2**32))
 
     def generator(self) -> np.random.RandomState:
         """What an RNGDataFlow sees as `self.rng`."""
@@ -71,7 +76,7 @@ class Track:
             self.rng.seed(divmod(self.key("rng", *labels), 2**32))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "resource": None, "clock": None, "ready": False, "open_passes": 0}
+        return {**vars(self), "resource": None, "kept": None, "clock": None, "ready": False, "open_passes": 0}
 
 
 class _Running(threading.local):
@@ -106,13 +111,13 @@ def _flows_in(value: Any, depth: int) -> Iterator[DataFlow]:
                 yield from _flows_in(element, depth - 1)
 
 
-def stages_of(flow: DataFlow) -> list[DataFlow]:
-    """Every stage of the pipeline that ends in `flow`, each once, sources first."""
+def stages_of(flow: DataFlow, *, here: bool = False) -> list[DataFlow]:
+    """Every stage of the pipeline that ends in `flow`, each once, sources first; `here` omits those in workers."""
     found: dict[int, DataFlow] = {}
 
     def visit(stage: DataFlow) -> None:
         if id(stage) not in found:
-            for upstream in track_of(stage).inputs:
+            for upstream in track_of(stage).inputs if stage._flow_reads_inputs_here or not here else ():
                 visit(upstream)
             found[id(stage)] = stage
 

@@ -1,0 +1,229 @@
+"""Maps that run in threads or processes, with the serial map's order, length and random draws."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from towerpack.dataflow.arguments import whole_number
+from towerpack.dataflow.batching import BatchData
+from towerpack.dataflow.mapping import Failure, MapData, apply
+from towerpack.dataflow.repeating import RepeatedData
+from towerpack.dataflow.track import Position, Stream, stages_of, track_of
+from towerpack.dataflow.workers import errors
+from towerpack.dataflow.workers.pacing import Pacing
+from towerpack.dataflow.workers.pool import ProcessPool, WorkerDied
+from towerpack.dataflow.workers.process import check_start_method
+from towerpack.dataflow.workers.threads import ThreadPool
+from towerpack.utils.argtools import aliases
+
+SHARED_MEMORY = 2**30
+
+
+class _MapJob(NamedTuple):
+    """Maps one chunk, in a worker. The request is [key, datapoint, ..., ordinals]; the remarks list the failures."""
+
+    func: Callable[[Any], Any]
+    in_process: bool
+
+    def __call__(self, request: list[Any], results: Any) -> list[int]:
+        key, ordinals, failed = request[0], request[-1], []
+        for number, ordinal in enumerate(ordinals):
+            result = apply(self.func, request[number + 1], key, ordinal)
+            request[number + 1] = None  # frees its slot of shared memory
+            if type(result) is not Failure:
+                try:
+                    results.add(result)
+                    continue
+                except TypeError as error:
+                    result = Failure(error)
+            failed.append(number)
+            results.add(errors.describe(result.error) if self.in_process else result.error)
+        return failed
+
+
+class _Chunk(NamedTuple):
+    ticket: Any
+    positions: list[Position]
+    seconds: float  # that reading its inputs took
+    size: int
+
+
+class _Feeder:
+    """Cuts a pass into chunks and hands them to the workers."""
+
+    def __init__(self, inputs: Stream, key: int, pool: Any, live_sources: list[Any]) -> None:
+        self._inputs, self._key, self._pool, self._live_sources = inputs, key, pool, live_sources
+        self.chunks: deque[_Chunk] = deque()
+        self.ended = False
+        self.error: Exception | None = None  # raised only after the items before it, as a serial map would
+
+    def fill(self, pacing: Pacing) -> None:
+        while not self.ended and len(self.chunks) < pacing.window and not (self.chunks and self._would_wait()):
+            self._submit(pacing.chunk)
+
+    def _would_wait(self) -> bool:
+        """Finished items must not be held up by a queue or socket that has nothing to give."""
+        return any(source._flow_would_wait() for source in self._live_sources)
+
+    def _submit(self, size: int) -> None:
+        parcel, start = self._pool.parcel(), time.perf_counter()
+        positions: list[Position] = []
+        parcel.add(self._key)
+        try:
+            for datapoint, position in self._inputs:
+                parcel.add(datapoint)
+                positions.append(position)
+                if len(positions) == size or (self._live_sources and self._would_wait()):
+                    break
+            else:
+                self.ended = True
+        except Exception as error:
+            self.ended, self.error = True, error
+        if positions:
+            parcel.add([position[1] for position in positions])
+            self.chunks.append(_Chunk(self._pool.submit(parcel), positions, time.perf_counter() - start, parcel.size))
+
+
+class _ParallelMap(MapData):
+    def __init__(self, ds: Iterable[Any], func: Any, buffer_size: int, strict: bool, max_errors: float) -> None:
+        super().__init__(ds, func, max_errors=max_errors)
+        self.buffer_size = whole_number("buffer_size", buffer_size)
+        if not strict:
+            self.ds = RepeatedData(self.ds, -1)
+        self._flow_strict = strict
+
+    def __len__(self) -> int:
+        return len(self.ds if self._flow_strict else self.ds.ds)  # type: ignore[attr-defined]
+
+    def _flow_new_pool(self) -> Any:
+        raise NotImplementedError
+
+    def _flow_start(self) -> None:
+        track = track_of(self)
+        if track.resource is None or not track.resource.usable:
+            track.resource = self._flow_new_pool()
+
+    def _flow_results(self, inputs: Stream, key: int) -> Iterator[tuple[Any, Position]]:
+        self._flow_start()  # again, in case a worker's death ended the last pass
+        pool = track_of(self).resource
+        return super()._flow_results(inputs, key) if pool is None else self._flow_results_from(pool, inputs, key)
+
+    def _flow_results_from(self, pool: Any, inputs: Stream, key: int) -> Iterator[tuple[Any, Position]]:
+        live_sources = [stage for stage in stages_of(self, here=True) if hasattr(stage, "_flow_would_wait")]
+        feeder, pacing = _Feeder(inputs, key, pool, live_sources), Pacing(pool.size, self.buffer_size)
+        try:
+            feeder.fill(pacing)
+            while feeder.chunks:
+                chunk = feeder.chunks[0]
+                reply = pool.result(chunk.ticket)
+                feeder.chunks.popleft()
+                pacing.record(len(chunk.positions), max(reply.seconds, chunk.seconds), reply.size + chunk.size)
+                if feeder.chunks or not live_sources:
+                    feeder.fill(pacing)
+                results = reply.values
+                for number in reply.remarks:
+                    error = results[number]
+                    results[number] = Failure(errors.rebuild(error) if isinstance(error, dict) else error)
+                results.reverse()
+                for position in chunk.positions:
+                    pool.check()
+                    yield results.pop(), position  # not kept here, so its shared memory is the consumer's to free
+                feeder.fill(pacing)
+        except WorkerDied as error:
+            if feeder.chunks:
+                first, last = feeder.chunks[0].positions[0], feeder.chunks[-1].positions[-1]
+                error.add_note(f"The workers had items {first[1]} to {last[1]} of pass {first[0]}.")
+            raise
+        finally:
+            pool.abandon([chunk.ticket for chunk in feeder.chunks])
+        if feeder.error is not None:
+            raise feeder.error
+
+
+class MultiThreadMapData(_ParallelMap):
+    """`MapData` in `num_thread` threads, for functions that release the GIL or wait for input.
+
+    At most `buffer_size` items are under way. With `strict=False` the flow is endless: pass follows pass with no
+    pause to refill, and `len` stays that of `ds`.
+    """
+
+    @aliases(nr_thread="num_thread")
+    def __init__(
+        self,
+        ds: Iterable[Any],
+        num_thread: int,
+        map_func: Callable[[Any], Any],
+        buffer_size: int = 200,
+        strict: bool = True,
+        *,
+        max_errors: float = 0,
+    ) -> None:
+        super().__init__(ds, map_func, buffer_size, strict, max_errors)
+        self.num_thread = whole_number("num_thread", num_thread, minimum=0)
+
+    def _flow_new_pool(self) -> ThreadPool | None:
+        job = _MapJob(self.func, in_process=False)
+        return ThreadPool(type(self).__name__, job, self.num_thread) if self.num_thread else None
+
+
+class MultiProcessMapDataZMQ(_ParallelMap):
+    """`MapData` in `num_proc` processes; with 0, in this one. `ds` itself is read in this process.
+
+    Args:
+        buffer_size: the most items under way. Fewer are if they are large.
+        strict: with False the flow is endless: pass follows pass with no pause to refill, and `len` stays that of `ds`.
+        start_method: 'fork' or 'spawn'. By default, fork on Linux unless TensorFlow has begun to run.
+        shared_memory: the most bytes in each direction for each worker. Arrays that do not fit are copied.
+    """
+
+    @aliases(nr_proc="num_proc")
+    def __init__(
+        self,
+        ds: Iterable[Any],
+        num_proc: int,
+        map_func: Callable[[Any], Any],
+        buffer_size: int = 200,
+        strict: bool = True,
+        *,
+        max_errors: float = 0,
+        start_method: str | None = None,
+        shared_memory: int = SHARED_MEMORY,
+    ) -> None:
+        super().__init__(ds, map_func, buffer_size, strict, max_errors)
+        self.num_proc = whole_number("num_proc", num_proc, minimum=0)
+        self._flow_pool_options = check_start_method(start_method), whole_number("shared_memory", shared_memory, 0)
+
+    def _flow_new_pool(self) -> ProcessPool | None:
+        job = _MapJob(self.func, in_process=True)
+        return ProcessPool(type(self).__name__, job, self.num_proc, *self._flow_pool_options) if self.num_proc else None
+
+
+class MultiProcessMapAndBatchDataZMQ(BatchData):
+    """`BatchData` over `MultiProcessMapDataZMQ`, which gets the other keywords. The batches are stacked here."""
+
+    @aliases(nr_proc="num_proc")
+    def __init__(
+        self,
+        ds: Iterable[Any],
+        num_proc: int,
+        map_func: Callable[[Any], Any],
+        batch_size: int,
+        buffer_size: int | None = None,
+        *,
+        remainder: bool = False,
+        pad_value: Any = None,
+        **map_options: Any,
+    ) -> None:
+        if buffer_size is None:
+            buffer_size = max(200, 2 * whole_number("batch_size", batch_size))
+        mapped = MultiProcessMapDataZMQ(ds, num_proc, map_func, buffer_size, **map_options)
+        super().__init__(mapped, batch_size, remainder, pad_value=pad_value)
+
+    @property
+    def num_errors(self) -> int:
+        return self.ds.num_errors  # type: ignore[attr-defined]
+
+
+MultiProcessMapData = MultiProcessMapDataZMQ
+MultiProcessMapAndBatchData = MultiProcessMapAndBatchDataZMQ

@@ -1,0 +1,169 @@
+"""The socket behind RemoteDataZMQ."""
+
+import os
+import struct
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from towerpack.dataflow.base import DataFlowTerminated
+from towerpack.dataflow.endpoints import attach, warn_if_exposed
+from towerpack.dataflow.waiting import POLL_SECONDS, Wait
+from towerpack.utils.argtools import log_once
+
+# ZMQ enforces a size limit by hanging up without a word. So it lets through anything this small, and a sender
+# announces each larger message: either way the receiver can say what it refused.
+ANNOUNCED_ABOVE = 2**20
+ANNOUNCEMENT = struct.Struct("<4sQ")
+ANNOUNCEMENT_MAGIC = b"TPK\xff"
+_ENCRYPTION_BYTES = 64
+_EVENTS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+
+
+class _SenderKeys:
+    def __init__(self, keys: Sequence[bytes]) -> None:
+        self._keys = keys
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        if key not in self._keys:
+            log_once("RemoteDataZMQ refused a sender whose public key is not in sender_keys.", "warning")
+        return key in self._keys
+
+
+class Receiver:
+    """A PULL socket that another thread may close while one waits on it."""
+
+    def __init__(
+        self,
+        addresses: Sequence[str],
+        bind: bool,
+        hwm: int,
+        max_bytes: int,
+        keys: tuple[bytes, Sequence[bytes]] | None,
+    ) -> None:
+        self._bind, self._max_bytes, self._owner = bind, max_bytes, os.getpid()
+        self._lock = threading.RLock()
+        self._closed = False
+        self._hung_up = 0  # connections that ZMQ has dropped and is not retrying
+        self._next_look = 0.0
+        with ExitStack() as cleanup:
+            context = zmq.Context()
+            cleanup.callback(context.destroy, linger=0)
+            self._socket = context.socket(zmq.PULL)
+            self._socket.rcvhwm, self._socket.rcvtimeo = hwm, int(POLL_SECONDS * 1000)
+            self._socket.maxmsgsize = max(max_bytes, ANNOUNCED_ABOVE) + _ENCRYPTION_BYTES
+            if keys:
+                self._require_keys(*keys, cleanup)
+            self._events = context.socket(zmq.PAIR)
+            self._events.rcvhwm = 0  # a full queue of events would block ZMQ's own thread
+            self._socket.monitor("inproc://events", _EVENTS)
+            cleanup.callback(self._socket.disable_monitor)
+            self._events.connect("inproc://events")
+            for address in addresses if bind else ():
+                warn_if_exposed(address, bool(keys))
+            self.addresses = [attach(self._socket, address, bind, cleanup) for address in addresses]
+            self._finalize = weakref.finalize(self, _release, cleanup.pop_all(), self._lock, self._owner)
+
+    def _require_keys(self, secret_key: bytes, sender_keys: Sequence[bytes], cleanup: ExitStack) -> None:
+        from zmq.auth.thread import ThreadAuthenticator  # loads asyncio
+
+        authenticator = ThreadAuthenticator(self._socket.context)
+        authenticator.configure_curve_callback("*", _SenderKeys(sender_keys))
+        authenticator.start()
+        cleanup.callback(authenticator.stop)
+        cleanup.callback(self._socket.close, linger=0)  # first, for with no authenticator ZMQ admits everyone
+        self._socket.curve_secretkey, self._socket.curve_server = secret_key, True
+
+    @property
+    def usable(self) -> bool:
+        return not self._closed and self._owner == os.getpid()
+
+    def close(self) -> None:
+        self._closed = True
+        self._finalize()
+
+    def has_message(self) -> bool:
+        with self._lock:
+            return not self._closed and bool(self._socket.poll(0))
+
+    def receive(self, timeout: float | None) -> memoryview:
+        """The next message. Raises ValueError for one that is refused, TimeoutError or DataFlowTerminated."""
+        wait = None
+        while not self._closed:
+            with self._lock:
+                try:
+                    message = None if self._closed else self._try_to_receive()
+                except zmq.ZMQError:
+                    if self._closed:  # by a signal handler, under this very thread
+                        break
+                    raise
+            if message is not None:
+                return message
+            wait = wait or Wait("RemoteDataZMQ", f"a datapoint on {' or '.join(self.addresses)}")
+            wait.log_if_stalled()
+            if timeout is not None and wait.seconds + POLL_SECONDS >= timeout:
+                raise TimeoutError(
+                    f"no datapoint came on {' or '.join(self.addresses)} for {timeout:g} s; "
+                    "check that send_dataflow_zmq is running with this address and matching keys, or raise timeout"
+                )
+        raise DataFlowTerminated("RemoteDataZMQ was closed")
+
+    def _try_to_receive(self) -> memoryview | None:
+        while True:
+            if time.monotonic() >= self._next_look:
+                self._look_at_events()
+            try:
+                frame = self._socket.recv(copy=False)
+            except zmq.Again:
+                self._reconnect_if_hung_up()
+                return None
+            if frame.more:
+                while self._socket.recv(copy=False).more:
+                    pass
+                raise ValueError("it has several parts, but send_dataflow_zmq sends one")
+            size = len(frame)
+            announces = size == ANNOUNCEMENT.size and frame.bytes.startswith(ANNOUNCEMENT_MAGIC)
+            if announces:
+                size = ANNOUNCEMENT.unpack(frame.bytes)[1]
+            if size > self._max_bytes:
+                raise ValueError(f"it has {size} bytes, and max_message_bytes is {self._max_bytes}; raise that limit")
+            if not announces:
+                return frame.buffer
+            if self._closed or not self._socket.poll(0):
+                return None
+
+    def _look_at_events(self) -> None:
+        self._next_look = time.monotonic() + POLL_SECONDS
+        while self._events.poll(0):
+            event = recv_monitor_message(self._events)["event"]
+            if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
+                log_once("RemoteDataZMQ refused a connection: only one end has keys, or they do not match.", "warning")
+            elif event == zmq.EVENT_CONNECT_RETRIED:
+                self._hung_up = max(self._hung_up - 1, 0)
+            else:
+                self._hung_up += 1
+                log_once(
+                    f"A sender to {' or '.join(self.addresses)} disconnected: it stopped, was refused, "
+                    f"or sent over max_message_bytes ({self._max_bytes}) at once. It may connect again.",
+                    "warning",
+                )
+
+    def _reconnect_if_hung_up(self) -> None:
+        """ZMQ does not redial a peer that it dropped for breaking a rule, even once that peer has restarted."""
+        if self._hung_up and not self._bind and not self._events.poll(0):
+            self._hung_up = 0
+            for address in self.addresses:
+                with suppress(zmq.ZMQError):
+                    self._socket.disconnect(address)
+                self._socket.connect(address)
+
+
+def _release(cleanup: ExitStack, lock: "threading.RLock", owner: int) -> None:
+    if owner == os.getpid():
+        with lock:
+            cleanup.close()

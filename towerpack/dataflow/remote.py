@@ -1,0 +1,173 @@
+"""Datapoints across machines: any number of senders, one receiver."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import zmq
+
+from towerpack.dataflow.arguments import error_limit, whole_number
+from towerpack.dataflow.base import DataFlow, DataFlowTerminated, as_flow
+from towerpack.dataflow.endpoints import attach, check_address, check_key, warn_if_exposed
+from towerpack.dataflow.passes import resumes
+from towerpack.dataflow.receiver import ANNOUNCED_ABOVE, ANNOUNCEMENT, ANNOUNCEMENT_MAGIC, Receiver
+from towerpack.dataflow.share import Share
+from towerpack.dataflow.track import Position, Stream, track_of
+from towerpack.dataflow.waiting import POLL_SECONDS, Wait
+from towerpack.utils import logger
+from towerpack.utils.serialize import MAX_DEPTH, MAX_VALUES, dumps, loads
+
+# Old programs ask for 'zmq_ops' to reach ZMQInput, which reads msgpack like every other receiver.
+_FORMATS = (None, "msgpack", "zmq_op", "zmq_ops")
+_LINGER_MILLISECONDS = 500
+
+
+def send_dataflow_zmq(
+    df: Iterable[Any],
+    addr: str,
+    hwm: int = 50,
+    format: str | None = None,
+    bind: bool = False,
+    *,
+    secret_key: str | bytes | None = None,
+    receiver_key: str | bytes | None = None,
+) -> None:
+    """Send pass after pass of `df` to a RemoteDataZMQ, until interrupted or until another thread closes `df`.
+
+    It waits while `hwm` datapoints are queued, and for a receiver that is not up yet or restarts. `secret_key` is this
+    sender's CURVE key, and `receiver_key` the receiver's public one.
+    """
+    if format not in _FORMATS:
+        raise ValueError(f"format is {format!r}, but datapoints travel only as msgpack; leave it out")
+    if (secret_key is None) != (receiver_key is None):
+        raise ValueError("send_dataflow_zmq got only one of secret_key and receiver_key; pass both or neither")
+    flow, address, hwm = as_flow(df), check_address(addr), whole_number("hwm", hwm)
+    keys = None
+    if secret_key is not None and receiver_key is not None:
+        keys = check_key("secret_key", secret_key), check_key("receiver_key", receiver_key)
+    with ExitStack() as cleanup, suppress(DataFlowTerminated):
+        cleanup.enter_context(flow).reset_state()  # before the socket exists, so that workers do not inherit it
+        context = zmq.Context()
+        cleanup.callback(context.destroy, linger=_LINGER_MILLISECONDS)
+        socket = context.socket(zmq.PUSH)
+        socket.sndhwm, socket.sndtimeo = hwm, int(POLL_SECONDS * 1000)
+        socket.maxmsgsize = ANNOUNCED_ABOVE  # nothing but a handshake should ever come back
+        if keys:
+            socket.curve_secretkey, socket.curve_serverkey = keys
+            socket.curve_publickey = zmq.curve_public(keys[0])
+        if bind:
+            warn_if_exposed(address, bool(keys))
+        logger.info(f"Sending datapoints on {attach(socket, address, bind, cleanup)}.")
+        while track_of(flow).ready:
+            _send_pass(flow, socket, address)
+
+
+def _send_pass(flow: DataFlow, socket: zmq.Socket, address: str) -> None:
+    number = -1
+    for number, datapoint in enumerate(flow):
+        try:
+            message = dumps(datapoint)
+        except (TypeError, ValueError) as error:
+            error.add_note(f"Raised by send_dataflow_zmq on datapoint {number} of a pass.")
+            raise
+        if len(message) > ANNOUNCED_ABOVE:
+            _send(ANNOUNCEMENT.pack(ANNOUNCEMENT_MAGIC, len(message)), flow, socket, address)
+        _send(message, flow, socket, address)
+    if number < 0:
+        raise ValueError(f"a pass of {type(flow).__name__} has no datapoints, so there is nothing to send")
+
+
+def _send(message: bytes, flow: DataFlow, socket: zmq.Socket, address: str) -> None:
+    wait = Wait("send_dataflow_zmq", f"the receiver on {address} to take a datapoint")
+    while track_of(flow).ready:
+        try:
+            socket.send(message, copy=False)
+            return
+        except zmq.Again:
+            wait.log_if_stalled()
+    raise DataFlowTerminated("the dataflow was closed")
+
+
+class RemoteDataZMQ(DataFlow):
+    """The endless stream of what `send_dataflow_zmq` sends to one or two addresses. A live source.
+
+    Args:
+        hwm: the most datapoints queued here for each sender; senders wait beyond that.
+        bind: listen on the addresses, or with False connect to senders that do.
+        timeout: raise TimeoutError after this many seconds without a datapoint.
+        max_message_bytes, max_depth, max_values: limits of one datapoint's size, nesting and number of elements.
+        max_errors: how many malformed or oversized messages to log and skip; the next one raises ValueError.
+        secret_key, sender_keys: this end's CURVE key, and the public keys of the senders that it admits.
+    """
+
+    restore_by_replay = False
+
+    def __init__(
+        self,
+        addr1: str,
+        addr2: str | None = None,
+        hwm: int = 50,
+        bind: bool = True,
+        *,
+        timeout: float | None = None,
+        max_message_bytes: int = 2**28,
+        max_depth: int = MAX_DEPTH,
+        max_values: int = MAX_VALUES,
+        max_errors: float = 0,
+        secret_key: str | bytes | None = None,
+        sender_keys: Sequence[str | bytes] | str | bytes = (),
+    ) -> None:
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"timeout must be a positive number of seconds or None, but is {timeout!r}")
+        senders = [sender_keys] if isinstance(sender_keys, str | bytes) else list(sender_keys)
+        if (secret_key is None) != (not senders):
+            raise ValueError("RemoteDataZMQ got only one of secret_key and sender_keys; pass both or neither")
+        self._addresses = [check_address(address) for address in ([addr1] if addr2 is None else [addr1, addr2])]
+        self._bind, self._hwm, self._timeout = bind, whole_number("hwm", hwm), timeout
+        self._max_bytes = whole_number("max_message_bytes", max_message_bytes)
+        self._max_depth, self._max_values = whole_number("max_depth", max_depth), whole_number("max_values", max_values)
+        self._keys = None
+        if secret_key is not None:
+            self._keys = check_key("secret_key", secret_key), [check_key("one of sender_keys", key) for key in senders]
+        self.max_errors = error_limit(max_errors)
+        self.num_errors = 0
+
+    @property
+    def addresses(self) -> list[str]:
+        """The addresses in use. After `reset_state()`, a port given as `*` is filled in."""
+        receiver = track_of(self).resource
+        return list(receiver.addresses if receiver else self._addresses)
+
+    def inexact_reason(self) -> str:
+        return "RemoteDataZMQ is a live source, so it carries on with whatever its senders send"
+
+    def _flow_start(self) -> None:
+        track = track_of(self)
+        if track.resource is None or not track.resource.usable:
+            track.resource = Receiver(self._addresses, self._bind, self._hwm, self._max_bytes, self._keys)
+
+    def _flow_would_wait(self) -> bool:
+        receiver = track_of(self).resource
+        return receiver is None or not receiver.has_message()
+
+    def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
+        receiver = track_of(self).resource
+        ordinal = last[1] if resumes(index, last) else -1
+        while True:
+            try:
+                message = receiver.receive(self._timeout)
+                datapoint = loads(message, max_depth=self._max_depth, max_values=self._max_values)
+            except ValueError as error:
+                self._refuse(error)
+                continue
+            # No other receiver sees what this one takes, so a shard keeps it all.
+            ordinal = share.after(ordinal)
+            yield datapoint, (index, ordinal)
+
+    def _refuse(self, error: ValueError) -> None:
+        text = f"RemoteDataZMQ refused a message on {' or '.join(self.addresses)}: {error}"
+        if self.num_errors >= self.max_errors:
+            raise ValueError(text) from None
+        self.num_errors += 1
+        if self.num_errors <= 10 or self.num_errors.bit_count() == 1:
+            logger.warning(f"{text} ({self.num_errors} so far)")

@@ -1,0 +1,155 @@
+"""Stages that read their input more than once, or across the ends of their own passes."""
+
+from collections.abc import Callable, Iterable
+from itertools import count
+from typing import Any
+
+from towerpack.dataflow.arguments import known_length, whole_number
+from towerpack.dataflow.base import DataFlow, ProxyDataFlow
+from towerpack.dataflow.passes import PASS_STRIDE, resumes, stream
+from towerpack.dataflow.share import WHOLE, Share
+from towerpack.dataflow.subclassing import UnknownLength
+from towerpack.dataflow.track import Position, Stream, track_of
+from towerpack.utils import logger
+from towerpack.utils.argtools import aliases
+
+# One empty pass may be a random filter's chance.
+_EMPTY_PASSES = 5
+
+
+def repeat(
+    flow: DataFlow, first: int, number: int | None, last: Position, share: Share, *, as_one: bool = True
+) -> Stream:
+    """`number` passes of `flow` (None: all) from pass `first`, going on after `last` if it lies in one of them.
+
+    With `as_one`, `share` applies to the passes put end to end; else to each of them.
+    """
+    length = (known_length(flow) or 0) if as_one and share != WHOLE else 0
+    done = last[0] - first if last and 0 <= last[0] - first < (number or PASS_STRIDE) else 0
+    # A small flow has nothing for a shard until the other shards have had their turn.
+    patience = _EMPTY_PASSES + (share.parts * share.block // length if length else 0)
+    empty = 0
+    for turn in count(done) if number is None else range(done, number):
+        empty += 1
+        for item, position in stream(flow, first + turn, last, share.shifted(turn * length)):
+            empty, last = 0, position
+            yield item, position
+        if number is None and empty > patience:
+            logger.warning(f"{type(flow).__name__} yields no datapoints, so repeating it has ended.")
+            return
+
+
+def carry_on(
+    flow: DataFlow, index: int, last: Position, share: Share, size: int | None, reopen: Callable[[Position], Stream]
+) -> Stream:
+    """Pass `index` of a stage that cuts one endless stream, `reopen(position in it)`, into passes of `size`."""
+    track = track_of(flow)
+    resumed = resumes(index, last)
+    kept, track.kept = track.kept, None  # taken, so that a stream that fails is not used again
+    if kept is not None and kept[0] == share and (not resumed or kept[2] == last[2]):
+        _, items, position = kept
+    else:
+        position = last and last[2]
+        items = reopen(position)
+        if last and not resumed and not track.passes_run and size is not None and share.after(last[1]) < size:
+            track.inexact = f"{type(flow).__name__} was saved between two of its passes, after a partly used one"
+    track.passes_run += 1
+    ordinal, passes_run = share.after(last[1] if resumed else -1), track.passes_run
+    healthy = True
+    try:
+        while size is None or ordinal < size:
+            healthy = False
+            pair = next(items, None)
+            if pair is None:
+                return
+            healthy, position = True, pair[1]
+            yield pair[0], (index, ordinal, position)
+            ordinal = share.after(ordinal)
+    finally:
+        if healthy and track.ready and track.passes_run == passes_run:
+            track.kept = share, items, position
+
+
+class RepeatedData(ProxyDataFlow):
+    """`num` passes of `ds` as one; with -1, an endless stream."""
+
+    @aliases(nr="num")
+    def __init__(self, ds: Iterable[Any], num: int) -> None:
+        super().__init__(ds)
+        self.num = whole_number("num", num, minimum=-1)
+
+    def __len__(self) -> int:
+        if self.num == -1:
+            raise UnknownLength("an endless RepeatedData has no length; use FixedSizeData, or give steps_per_epoch")
+        return len(self.ds) * self.num
+
+    def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
+        ordinal = last[1] if resumes(index, last) else -1
+        first, number = (index * PASS_STRIDE, None) if self.num == -1 else (index * self.num, self.num)
+        for item, position in repeat(self.ds, first, number, last and last[2], share):
+            ordinal = share.after(ordinal)
+            yield item, (index, ordinal, position)
+
+    def _flow_label(self) -> str:
+        return f"RepeatedData({self.num})"
+
+
+class FixedSizeData(ProxyDataFlow):
+    """Passes of exactly `size` datapoints, repeating `ds` as needed.
+
+    With `keep_state` a pass goes on where the last one stopped; without, it starts a new pass of `ds`.
+    """
+
+    def __init__(self, ds: Iterable[Any], size: int, keep_state: bool = True) -> None:
+        super().__init__(ds)
+        self._size = whole_number("size", size, minimum=0)
+        self._keep_state = bool(keep_state)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
+        if self._keep_state:
+            return carry_on(self, index, last, share, self._size, lambda at: repeat(self.ds, 0, None, at, share))
+        return self._flow_fresh_pass(index, last, share)
+
+    def _flow_fresh_pass(self, index: int, last: Position, share: Share) -> Stream:
+        items = repeat(self.ds, index * PASS_STRIDE, None, last and last[2], share)
+        ordinal = share.after(last[1] if resumes(index, last) else -1)
+        while ordinal < self._size and (pair := next(items, None)):
+            yield pair[0], (index, ordinal, pair[1])
+            ordinal = share.after(ordinal)
+
+    def _flow_label(self) -> str:
+        return f"FixedSizeData({self._size}, keep_state={self._keep_state})"
+
+
+class CacheData(ProxyDataFlow):
+    """Keep the first pass of `ds` in memory and yield that from then on, in a new order each time if `shuffle`."""
+
+    def __init__(self, ds: Iterable[Any], shuffle: bool = False) -> None:
+        super().__init__(ds)
+        self.shuffle = shuffle
+
+    def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
+        track = track_of(self)
+        cache = track.kept[1] if track.kept and track.kept[0] == share else None
+        items: Iterable[Any] = self._flow_fill(share) if cache is None else cache
+        if self.shuffle and index:
+            items = list(items)
+            track.random_state(index).shuffle(items)
+        done, ordinal = last[1] if resumes(index, last) else -1, -1
+        for item in items:
+            ordinal = share.after(ordinal)
+            if ordinal > done:
+                yield item, (index, ordinal)
+
+    def _flow_fill(self, share: Share) -> Iterable[Any]:
+        cache = []
+        for item, _ in stream(self.ds, 0, None, share):
+            cache.append(item)
+            yield item
+        track_of(self).kept = share, cache
+
+    def _flow_label(self) -> str:
+        return f"CacheData(shuffle={bool(self.shuffle)})"

@@ -1,0 +1,208 @@
+"""Runners: whole copies of a flow, each in a process of its own."""
+
+from collections import deque
+from collections.abc import Iterable
+from itertools import count
+from typing import Any
+
+import msgpack
+
+from towerpack.dataflow.arguments import known_length, whole_number
+from towerpack.dataflow.base import DataFlow, ProxyDataFlow
+from towerpack.dataflow.item_random import seed_globals
+from towerpack.dataflow.parallel_map import SHARED_MEMORY
+from towerpack.dataflow.repeating import carry_on, repeat
+from towerpack.dataflow.share import Share
+from towerpack.dataflow.track import Position, Stream, seed_stage, stages_of, track_of
+from towerpack.dataflow.workers import errors
+from towerpack.dataflow.workers.channel import Parcel
+from towerpack.dataflow.workers.pacing import Pacing
+from towerpack.dataflow.workers.pool import ProcessPool
+from towerpack.dataflow.workers.process import check_start_method
+from towerpack.utils.argtools import aliases
+from towerpack.utils.seeds import derive_seed, set_fixed_seed
+
+_sessions = count()
+
+
+def _pack(positions: list[Position]) -> bytes:
+    """Positions hold only tuples and ints, some over 64 bits, so they skip the slower tags of datapoints."""
+    return msgpack.packb(positions, default=lambda big: msgpack.ExtType(0, str(big).encode()))
+
+
+def _unpack(packed: bytes) -> tuple[Position, ...]:
+    return msgpack.unpackb(packed, use_list=False, ext_hook=lambda _, digits: int(digits))
+
+
+class _RunnerJob:
+    """Reads a worker's copy of the flow. A request is [session, number of items, (seeds, position, share) or None]."""
+
+    def __init__(self, flow: DataFlow) -> None:
+        self._flow = flow
+        self._session: int | None = None
+        self._items: Stream = iter(())
+
+    def __call__(self, request: list[Any], results: Parcel) -> list[Any]:
+        session, wanted, opening = request
+        if opening is not None:
+            self._open(*opening)
+            self._session = session
+        if session != self._session:
+            raise RuntimeError("a runner is being read by two loops at once; give each loop a runner of its own")
+        positions, ending = [], None
+        try:
+            for item, position in self._items:
+                results.add(item)
+                positions.append(position)
+                if len(positions) == wanted:
+                    break
+            else:
+                ending = "end"
+        except Exception as error:
+            ending = "error"
+            results.add(errors.describe(error))
+        return [_pack(positions), ending, self._flow.inexact_reason() if opening else None]
+
+    def _open(self, seeds: list[int], position: Position, share: list[int]) -> None:
+        stages = stages_of(self._flow)
+        for stage, seed in zip(stages, seeds, strict=True):
+            if self._session is None:  # whatever the parent had started is the parent's
+                track_of(stage).resource, track_of(stage).ready = None, False
+            seed_stage(stage, seed)
+        # For reset_state() methods that make a generator of their own.
+        set_fixed_seed(seeds[-1])
+        seed_globals(seeds[-1], 0)
+        self._items = repeat(self._flow, 0, None, position, Share(*share), as_one=False)
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._flow.close()
+
+
+class _Copy:
+    """The consumer's view of one worker: its items in order, requested ahead."""
+
+    def __init__(self, pool: ProcessPool, worker: int, buffer_size: int, opening: Any) -> None:
+        self._pool, self._worker, self._opening = pool, worker, opening
+        self._session = next(_sessions)
+        self._pacing = Pacing(1, buffer_size)
+        self._tickets: deque[int] = deque()
+        self.inexact: str | None = None
+        self._request()
+
+    def _request(self) -> None:
+        while len(self._tickets) < self._pacing.window:
+            parcel = self._pool.parcel(self._worker)
+            for value in (self._session, self._pacing.chunk, self._opening):
+                parcel.add(value)
+            self._tickets.append(self._pool.submit(parcel))
+            self._opening = None
+
+    def abandon(self) -> None:
+        self._pool.abandon(list(self._tickets))
+
+    def items(self) -> Stream:
+        ending = None
+        while ending is None:
+            reply = self._pool.result(self._tickets[0])
+            self._tickets.popleft()
+            packed, ending, inexact = reply.remarks
+            self.inexact = self.inexact or inexact
+            positions, values = _unpack(packed), reply.values
+            self._pacing.record(len(positions), reply.seconds, reply.size)
+            if ending is None:
+                self._request()
+            values.reverse()
+            for position in positions:
+                self._pool.check()
+                yield values.pop(), position
+        if ending == "error":
+            raise errors.rebuild(values.pop())
+
+
+class MultiProcessRunnerZMQ(ProxyDataFlow):
+    """Run `num_proc` copies of `ds`, each endlessly and with its own seed, and take their datapoints in rotation.
+
+    A pass has `len(ds)` datapoints, and is endless if that is unknown. With several workers it is a random sample
+    that repeats some datapoints and misses others, so evaluate with a parallel map. `hwm` is the most datapoints
+    that a worker prepares ahead; the other keywords are those of `MultiProcessMapDataZMQ`.
+    """
+
+    _flow_reads_inputs_here = False
+
+    @aliases(nr_proc="num_proc")
+    def __init__(
+        self,
+        ds: Iterable[Any],
+        num_proc: int = 1,
+        hwm: int = 50,
+        *,
+        start_method: str | None = None,
+        shared_memory: int = SHARED_MEMORY,
+    ) -> None:
+        super().__init__(ds)
+        self.num_proc = whole_number("num_proc", num_proc)
+        self._flow_buffer_size = whole_number("the number of datapoints to prepare ahead", hwm)
+        self._flow_pool_options = check_start_method(start_method), whole_number("shared_memory", shared_memory, 0)
+
+    def _flow_start(self) -> None:
+        track = track_of(self)
+        if track.resource is None or not track.resource.usable:
+            track.kept = None
+            job = _RunnerJob(self.ds)
+            track.resource = ProcessPool(type(self).__name__, job, self.num_proc, *self._flow_pool_options)
+
+    def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
+        self._flow_start()  # again, in case a worker's death ended the last pass
+        return carry_on(self, index, last, share, known_length(self.ds), lambda at: self._flow_rotation(at, share))
+
+    def _flow_rotation(self, last: Position, share: Share) -> Stream:
+        """The workers' items in turn. A position is (generation of seeds, items taken, each worker's position)."""
+        track, workers = track_of(self), self.num_proc
+        generation, taken, saved = last or (0, 0, [None] * workers)
+        if len(saved) != workers:  # new seeds, or the run would see its first items again
+            generation, taken, saved = derive_seed(generation, taken), 0, [None] * workers
+        positions, copies = list(saved), []
+        try:
+            for worker, position in enumerate(positions):
+                seeds = [track_of(stage).seed or 0 for stage in stages_of(self.ds)]
+                if worker or generation:
+                    seeds = [derive_seed(seed, "worker", worker, generation) for seed in seeds]
+                copies.append(_Copy(track.resource, worker, self._flow_buffer_size, [seeds, position, list(share)]))
+            streams = [copy.items() for copy in copies]
+            while True:
+                worker = taken % workers
+                try:
+                    item, positions[worker] = next(streams[worker])
+                except StopIteration:
+                    return
+                except Exception as error:
+                    at = positions[worker]
+                    where = f"after its item {at[1]} of pass {at[0]}" if at else "before its first item"
+                    error.add_note(f"{type(self).__name__} was reading worker {worker}, {where}.")
+                    raise
+                taken += 1
+                track.inexact = track.inexact or copies[worker].inexact
+                yield item, (generation, taken, tuple(positions))
+        finally:
+            for copy in copies:
+                copy.abandon()
+
+    def _flow_label(self) -> str:
+        return "runner"
+
+    def _flow_copies(self) -> int:
+        return self.num_proc
+
+
+class MultiProcessRunner(MultiProcessRunnerZMQ):
+    """`MultiProcessRunnerZMQ` with `num_prefetch`, the most datapoints prepared ahead by all workers together."""
+
+    @aliases(nr_prefetch="num_prefetch", nr_proc="num_proc")
+    def __init__(self, ds: Iterable[Any], num_prefetch: int, num_proc: int = 1, **options: Any) -> None:
+        each = whole_number("num_prefetch", num_prefetch) // whole_number("num_proc", num_proc)
+        super().__init__(ds, num_proc, max(each, 1), **options)
+
+
+PrefetchDataZMQ = MultiProcessRunnerZMQ
+PrefetchData = MultiProcessPrefetchData = MultiProcessRunner

@@ -1,0 +1,1 @@
+"""The worker processes and threads behind parallel maps and runners."""

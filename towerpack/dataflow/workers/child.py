@@ -1,0 +1,178 @@
+"""The life of a worker process. All of it runs in the worker."""
+
+import faulthandler
+import fcntl
+import gc
+import json
+import mmap
+import os
+import pickle
+import select
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import threadpoolctl
+import zmq
+
+from towerpack.dataflow.item_random import take_over_globals
+from towerpack.dataflow.track import running
+from towerpack.dataflow.workers import errors
+from towerpack.dataflow.workers.channel import Channel, Link, Parcel
+
+# Terminals and schedulers send these to every process of a job. The parent decides when its workers stop.
+IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OPENCV_FOR_THREADS_NUM"],
+    "1",
+)
+
+# Answers a request: takes its values, adds the results to the parcel, and returns msgpack-able remarks on them.
+Job = Callable[[list[Any], Parcel], Any]
+
+
+def run_forked(link: Link, lifeline: int, job: Job) -> NoReturn:
+    def prepare() -> Job:
+        gc.freeze()  # collecting the parent's objects would copy their pages and run their finalizers
+        running.track = None
+        # multiprocessing's queues, locks and proxies repair themselves only in its own children.
+        with suppress(KeyError, AttributeError):
+            sys.modules["multiprocessing.util"]._run_after_forkers()
+        return job
+
+    _run(link, lifeline, prepare)
+
+
+def run_spawned() -> NoReturn:
+    setup = json.load(sys.stdin)
+    sys.argv = setup["argv"]
+    address, secret, *rest = setup["link"]
+    lifeline, job_file = setup["descriptors"]
+
+    def prepare() -> Job:
+        with mmap.mmap(job_file, 0, access=mmap.ACCESS_READ) as job:  # the workers share one file offset
+            return pickle.loads(job)
+
+    _run(Link(address, bytes.fromhex(secret), *rest), lifeline, prepare)
+
+
+def _run(link: Link, lifeline: int, prepare: Callable[[], Job]) -> NoReturn:
+    status = 1
+    try:
+        _die_with_parent(lifeline, link)
+        _ignore_signals()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        if not faulthandler.is_enabled():
+            faulthandler.enable(2)
+        channel = Channel(link, zmq.Context(), in_worker=True)
+        if sys.platform == "linux":
+            channel.socket.setsockopt(zmq.IPC_FILTER_UID, os.geteuid())  # an abstract socket has no permissions
+        channel.socket.bind(link.address)
+        try:
+            job = prepare()
+        except Exception as error:
+            job = _failing_with(error)
+        _cap_threads()
+        take_over_globals()
+        _serve(channel, job)
+        status = 0
+    except SystemExit as exit:
+        status = exit.code if isinstance(exit.code, int) else int(exit.code is not None)
+        traceback.print_exc()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        flush_output()
+        os._exit(status)
+
+
+def _serve(channel: Channel, job: Job) -> None:
+    requests: deque[tuple[int, Any]] = deque()
+    cancelled: set[int] = set()
+    while True:
+        # Read all that has come before starting on any of it: a stop or a cancellation overtakes the queue.
+        while not requests or channel.socket.poll(0):
+            (tag, ticket, newly_cancelled), values = channel.receive()
+            if tag == "stop":
+                return getattr(job, "close", lambda: None)()
+            requests.append((ticket, values))
+            cancelled.update(newly_cancelled)
+            del values
+        _answer(channel, job, *requests.popleft(), cancelled)
+        if not requests:
+            cancelled.clear()
+
+
+def _answer(channel: Channel, job: Job, ticket: int, values: Any, cancelled: set[int]) -> None:
+    parcel, start = Parcel(channel), time.perf_counter()
+    try:
+        if isinstance(values, Exception):
+            raise values
+        remarks = None if ticket in cancelled else job(values, parcel)
+        tag = "items"
+    except Exception as error:
+        tag, remarks = "error", None
+        parcel.add(errors.describe(error))
+    cancelled.discard(ticket)
+    channel.send([tag, ticket, remarks, time.perf_counter() - start, parcel.size], parcel)
+
+
+def _failing_with(error: Exception) -> Job:
+    def fail(values: list[Any], parcel: Parcel) -> NoReturn:
+        raise error
+
+    return fail
+
+
+def _die_with_parent(lifeline: int, link: Link) -> None:
+    """Arrange to end when the parent's end of the pipe closes, however the parent went."""
+    if sys.platform == "linux":
+        # The kernel sends the signal, so this works while native code holds the GIL. PR_SET_PDEATHSIG would also fire
+        # when only the thread that started the worker ends.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        watcher = select.poll()
+        watcher.register(lifeline)
+        if watcher.poll(0):
+            os._exit(1)
+        return
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        shutil.rmtree(os.path.dirname(link.address.removeprefix("ipc://")), ignore_errors=True)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _ignore_signals() -> None:
+    signal.set_wakeup_fd(-1)
+    for number in IGNORED_SIGNALS:
+        # Not SIG_IGN, which the programs that a map function runs would inherit.
+        signal.signal(number, lambda *_: None)
+        signal.siginterrupt(number, False)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, IGNORED_SIGNALS)
+
+
+def _cap_threads() -> None:
+    """The workers are the parallelism; a thread pool in each would only fight the others for the cores."""
+    os.environ.update(ONE_THREAD)
+    threadpoolctl.threadpool_limits(1)
+    if "cv2" in sys.modules:
+        sys.modules["cv2"].setNumThreads(0)  # 1 would join the pool's threads, which a fork leaves behind, and hang
+    if hasattr(sys.modules.get("torch"), "set_num_threads"):
+        sys.modules["torch"].set_num_threads(1)
+
+
+def flush_output() -> None:
+    for output in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):
+            output.flush()

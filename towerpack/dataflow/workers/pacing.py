@@ -1,0 +1,29 @@
+"""How many items to put into one request, and how many requests to keep open."""
+
+# Long enough to make a message's cost negligible; short enough that the workers end a pass together.
+_CHUNK_SECONDS = 0.02
+_CHUNK_BYTES = 4 * 2**20
+_BYTES_AHEAD_PER_WORKER = 32 * 2**20
+
+
+class Pacing:
+    """Sizes requests from what the earlier ones took. It never affects which items come, or their order."""
+
+    def __init__(self, workers: int, buffer_size: int) -> None:
+        self._workers = workers
+        self._buffer_size = max(buffer_size, workers)
+        self._seconds = self._bytes = 0.0  # per item
+        self.chunk = 1
+        self.window = min(2 * workers, self._buffer_size)
+
+    def record(self, items: int, seconds: float, size: int) -> None:
+        if not items:
+            return
+        # Quick to notice slow or large items, slow to forget them.
+        self._seconds = max(seconds / items, 0.7 * self._seconds, 1e-9)
+        self._bytes = max(size / items, 0.7 * self._bytes, 1)
+        limits = (_CHUNK_SECONDS / self._seconds, _CHUNK_BYTES / self._bytes, self._buffer_size / (2 * self._workers))
+        self.chunk = max(int(min(*limits, 4 * self.chunk)), 1)
+        fitting = max(int(_BYTES_AHEAD_PER_WORKER / (self._bytes * self.chunk)), 2) * self._workers
+        # The window grows gradually, so that filling it from a slow source does not hold back finished items.
+        self.window = min(fitting, self._buffer_size // self.chunk, self.window + 1)

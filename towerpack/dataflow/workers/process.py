@@ -1,0 +1,165 @@
+"""Starting, watching and ending one worker process. All of it runs in the parent."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import cloudpickle
+
+from towerpack.dataflow.workers import child
+from towerpack.dataflow.workers.channel import Link
+
+_START_VARIABLE = "TOWERPACK_START_METHOD"
+_BOOTSTRAP = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]);"
+    "from towerpack.dataflow.workers.child import run_spawned; run_spawned()"
+)
+
+# The write ends of this process's lifelines. A worker dies when its own closes, so no other process may hold one.
+_lifelines: set[int] = set()
+_lifelines_lock = threading.RLock()
+
+
+def _drop_lifelines() -> None:
+    global _lifelines_lock
+    _lifelines_lock = threading.RLock()
+    while _lifelines:
+        os.close(_lifelines.pop())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drop_lifelines)
+
+
+def check_start_method(method: str | None) -> str | None:
+    if method not in (None, "fork", "spawn"):
+        raise ValueError(f"the start method must be 'fork', 'spawn' or None, but is {method!r}")
+    return method
+
+
+def choose_start_method(requested: str | None) -> str:
+    """'fork' where that is safe, because users' lambdas, globals and data in memory then cost nothing."""
+    method = check_start_method(requested or os.environ.get(_START_VARIABLE) or None)
+    return method or ("fork" if sys.platform == "linux" and not tensorflow_has_started() else "spawn")
+
+
+def tensorflow_has_started() -> bool:
+    """Whether TensorFlow has made its thread pools, for which a forked child would wait for ever."""
+    if "tensorflow" not in sys.modules:
+        return False
+    with suppress(KeyError, AttributeError):
+        if sys.modules["tensorflow.python.eager.context"].context_safe()._initialized:
+            return True
+    with suppress(KeyError, AttributeError):
+        if sys.modules["tensorflow.python.client.session"]._python_session_create_counter.get_cell().value():
+            return True
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):
+            if name.read_bytes().startswith(b"tf_Compute"):
+                return True
+    return False
+
+
+@contextmanager
+def pickled(job: Any, stage: str) -> Iterator[IO[bytes]]:
+    """An unnamed file with `job`, for new interpreters to read."""
+    with tempfile.TemporaryFile() as file:
+        try:
+            cloudpickle.dump(job, file)
+        except Exception as error:
+            raise TypeError(
+                f"{stage} cannot send its work to a new interpreter: {error}. Open files, locks and sessions inside "
+                "the worker, or call reset_state() before TensorFlow first runs, so that workers can be forked"
+            ) from error
+        file.flush()
+        yield file
+
+
+class Process:
+    """A worker that runs `job` (a callable if forked, else a file from `pickled`) and cannot outlive this process."""
+
+    def __init__(self, link: Link, job: Callable[..., Any] | IO[bytes]) -> None:
+        self._ending: str | None = None
+        self._lock = threading.RLock()
+        self._popen: subprocess.Popen[bytes] | None = None
+        # Blocked until the child has its own handlers, so that a Ctrl-C during the start does not kill it.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, child.IGNORED_SIGNALS)
+        try:
+            with _lifelines_lock:
+                watched, self._lifeline = os.pipe()
+                _lifelines.add(self._lifeline)
+                try:
+                    self.pid = self._fork(link, watched, job) if callable(job) else self._spawn(link, watched, job)
+                except BaseException:
+                    self._close_lifeline()
+                    raise
+                finally:
+                    os.close(watched)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _fork(self, link: Link, lifeline: int, job: Callable[..., Any]) -> int:
+        child.flush_output()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # about threads; the child uses none of their state
+            pid = os.fork()
+        if pid == 0:
+            child.run_forked(link, lifeline, job)
+        return pid
+
+    def _spawn(self, link: Link, lifeline: int, job: IO[bytes]) -> int:
+        descriptors = [lifeline, job.fileno(), link.to_worker, link.from_worker]
+        setup = {"link": link._replace(secret=link.secret.hex()), "descriptors": descriptors[:2], "argv": sys.argv}  # type: ignore[arg-type]
+        with tempfile.TemporaryFile() as stdin:  # not the command line, where anyone could read the secret
+            stdin.write(json.dumps(setup, default=str).encode())
+            stdin.seek(0)
+            self._popen = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps([str(folder) for folder in sys.path])],
+                stdin=stdin,
+                env={**os.environ, **child.ONE_THREAD},
+                pass_fds=[descriptor for descriptor in descriptors if descriptor is not None],
+            )
+        return self._popen.pid
+
+    def ending(self) -> str | None:
+        """How the process ended, in words, or None while it runs."""
+        with self._lock:
+            if self._ending is None:
+                try:
+                    pid, status = os.waitpid(self.pid, os.WNOHANG)
+                    self._ending = _in_words(os.waitstatus_to_exitcode(status)) if pid else None
+                except ChildProcessError:  # the program ignores SIGCHLD, or reaps children itself
+                    self._ending = "ended"
+                if self._ending and self._popen:
+                    self._popen.returncode = 0
+            return self._ending
+
+    def kill(self) -> None:
+        with self._lock:
+            if self.ending() is None:
+                os.kill(self.pid, signal.SIGKILL)
+            self._close_lifeline()
+
+    def _close_lifeline(self) -> None:
+        with _lifelines_lock:
+            if self._lifeline in _lifelines:
+                _lifelines.remove(self._lifeline)
+                os.close(self._lifeline)
+            self._lifeline = -1
+
+
+def _in_words(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    hint = ", which is often the system running out of memory" if -code == signal.SIGKILL else ""
+    return f"was killed by {name}{hint}"
