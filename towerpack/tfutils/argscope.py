@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from types import MappingProxyType, ModuleType
 from typing import Any
@@ -23,13 +23,13 @@ _defaults: ContextVar[Mapping[Hashable, Mapping[str, Any]]] = ContextVar("argsco
 
 
 @contextlib.contextmanager
-def argscope(layers: _Function | Sequence[_Function], **kwargs: Any) -> Iterator[None]:
+def argscope(layers: _Function | Iterable[_Function], **kwargs: Any) -> Iterator[None]:
     """Inside the block, `kwargs` are the defaults of `layers`: one layer, or a list of them.
 
     An inner scope overrides an outer one and a call overrides both, whichever spelling of a keyword each uses.
     """
     defaults = dict(_defaults.get())
-    for layer in layers if isinstance(layers, list | tuple) else [layers]:
+    for layer in layers if isinstance(layers, Iterable) else [layers]:
         key = getattr(layer, "__argscope_key__", None)
         if key is None:
             raise TypeError(

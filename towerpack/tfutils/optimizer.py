@@ -7,7 +7,7 @@ optimizer as an attribute, and makes its own variables inside `apply_gradients`,
 import contextlib
 import numbers
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from towerpack.tfutils.gradproc import FilterNoneGrad, GradientProcessor, GradsAndVars
 from towerpack.tfutils.scope_utils import without_replica_prefix
@@ -21,14 +21,14 @@ __all__ = [
     "apply_grad_processors",
 ]
 
-Optimizer = tf.compat.v1.train.Optimizer
+Optimizer: TypeAlias = tf.compat.v1.train.Optimizer
 
 
 class ProxyOptimizer(Optimizer):
     """Passes everything on to `opt`; a base class for wrappers."""
 
     def __init__(self, opt: Optimizer, name: str = "ProxyOptimizer") -> None:
-        if not isinstance(opt, Optimizer):
+        if not isinstance(opt, tf.compat.v1.train.Optimizer):
             raise TypeError(f"{name} wraps a tf.compat.v1.train.Optimizer, such as AdamOptimizer(1e-3), not {opt!r}")
         super().__init__(False, name)
         self._opt = opt
@@ -54,7 +54,7 @@ def apply_grad_processors(opt: Optimizer, gradprocs: Sequence[GradientProcessor]
 
     Synchronous trainers reduce the towers' gradients first, so the processors see those of the whole batch.
     """
-    processors = list(gradprocs) if isinstance(gradprocs, list | tuple) else [gradprocs]
+    processors = tf.nest.flatten(gradprocs)
     for processor in processors:
         if not isinstance(processor, GradientProcessor):
             raise TypeError(f"{processor!r} is not a GradientProcessor; pass an instance, or MapGradient(function)")
@@ -115,8 +115,8 @@ class AccumGradOptimizer(ProxyOptimizer):
         super().__init__(opt, "AccumGrad")
         if not isinstance(niter, numbers.Real) or niter < 1 or niter % 1:
             raise ValueError(f"AccumGradOptimizer got niter={niter!r}; it must be a whole number, 1 or more")
-        self._niter = int(niter)
-        self._average = average
+        self._niter: int = int(niter)
+        self._average: bool = average
         self._state: list[tf.Variable] = []
 
     def variables(self) -> list[tf.Variable]:
