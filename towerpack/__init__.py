@@ -1,7 +1,252 @@
-"""Fast, dependable training on TensorFlow graphs."""
+"""Fast, dependable training on TensorFlow graphs. Names load on first use, so dataflows never load TensorFlow."""
 
+# ruff: noqa: F403, F405
+import importlib
 import os
+import sys
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+if "tensorflow" not in sys.modules:  # it reads this once, on import
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+# Without this, the first session's thread count would hold for every later one in the process.
+os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
+
+if TYPE_CHECKING:
+    from towerpack.callbacks import *
+    from towerpack.dataflow import *
+    from towerpack.input_source import *
+    from towerpack.model_desc import *
+    from towerpack.models import *
+    from towerpack.predict import *
+    from towerpack.tfutils import *
+    from towerpack.train import *
+    from towerpack.utils import *
+    from towerpack.utils.gpu import *
+
+# Those without TensorFlow come first.
+_HOMES = (
+    "utils",
+    "utils.gpu",
+    "dataflow",
+    "tfutils",
+    "models",
+    "model_desc",
+    "input_source",
+    "predict",
+    "callbacks",
+    "train",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return importlib.import_module(f"towerpack.{name}")
+    for home in _HOMES if name in __all__ else ():
+        module = importlib.import_module(f"towerpack.{home}")
+        if name in module.__all__:
+            globals()[name] = getattr(module, name)
+            return globals()[name]
+    raise AttributeError(f"module 'towerpack' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+__all__ = [
+    "AccumGradOptimizer",
+    "AsyncMultiGPUTrainer",
+    "AugmentImageComponent",
+    "AugmentImageComponents",
+    "AugmentImageCoordinates",
+    "AutoResumeTrainConfig",
+    "AvgPooling",
+    "BNReLU",
+    "BatchData",
+    "BatchDataByShape",
+    "BatchNorm",
+    "BinaryClassificationStats",
+    "CacheData",
+    "Callback",
+    "CallbackFactory",
+    "ChainInit",
+    "CheckGradient",
+    "ClassificationError",
+    "ConcatData",
+    "ConcatWith",
+    "Conv2D",
+    "Conv2DTranspose",
+    "DEFAULT_CALLBACKS",
+    "DEFAULT_MONITORS",
+    "DataFlow",
+    "DataFlowReentrantGuard",
+    "DataFlowTerminated",
+    "DataFromGenerator",
+    "DataFromIterable",
+    "DataFromList",
+    "DataFromQueue",
+    "DataParallelInferenceRunner",
+    "DataParallelOfflinePredictor",
+    "DatasetPredictorBase",
+    "Deconv2D",
+    "DictRestore",
+    "Dropout",
+    "DummyConstantInput",
+    "FakeData",
+    "FeedInput",
+    "FeedfreePredictor",
+    "FilterNoneGrad",
+    "FixedSizeData",
+    "FixedUnPooling",
+    "FullyConnected",
+    "GlobalAvgPooling",
+    "GlobalNormClip",
+    "GradientProcessor",
+    "GroupNorm",
+    "HDF5Serializer",
+    "ImageFromFile",
+    "IndexedDataFlow",
+    "InferenceRunner",
+    "Inferencer",
+    "InputSource",
+    "InstanceNorm",
+    "JSONWriter",
+    "JoinData",
+    "JustCurrentSession",
+    "LMDBData",
+    "LMDBSerializer",
+    "LayerNorm",
+    "LinearWrap",
+    "LocallyShuffleData",
+    "MapData",
+    "MapDataComponent",
+    "MapGradient",
+    "MaxPooling",
+    "MaxSaver",
+    "Maxout",
+    "MergeAllSummaries",
+    "MinSaver",
+    "ModelDesc",
+    "ModelDescBase",
+    "ModelExporter",
+    "ModelSaver",
+    "MonitorBase",
+    "Monitors",
+    "MovingAverageSummary",
+    "MultiProcessDatasetPredictor",
+    "MultiProcessMapAndBatchData",
+    "MultiProcessMapAndBatchDataZMQ",
+    "MultiProcessMapData",
+    "MultiProcessMapDataZMQ",
+    "MultiProcessPrefetchData",
+    "MultiProcessRunner",
+    "MultiProcessRunnerZMQ",
+    "MultiThreadAsyncPredictor",
+    "MultiThreadMapData",
+    "MultiTowerOfflinePredictor",
+    "NewSessionCreator",
+    "NumpySerializer",
+    "OfflinePredictor",
+    "OnlinePredictor",
+    "PReLU",
+    "PlaceholderInput",
+    "PredictConfig",
+    "PredictorBase",
+    "PrefetchData",
+    "PrefetchDataZMQ",
+    "PrintData",
+    "PrintGradient",
+    "ProgressBar",
+    "ProxyCallback",
+    "ProxyDataFlow",
+    "QueueInput",
+    "RNGDataFlow",
+    "RandomChooseData",
+    "RandomMixData",
+    "RemoteDataZMQ",
+    "RepeatedData",
+    "RunUpdateOps",
+    "SaverRestore",
+    "SaverRestoreRelaxed",
+    "ScalarPrinter",
+    "ScalarStats",
+    "ScaleGradient",
+    "SelectComponent",
+    "SessionInit",
+    "SessionUpdate",
+    "SimpleDatasetPredictor",
+    "SimpleTrainer",
+    "SingleCostTrainer",
+    "SmartInit",
+    "StagingInput",
+    "StopTraining",
+    "SummaryGradient",
+    "SyncMultiGPUTrainer",
+    "SyncMultiGPUTrainerParameterServer",
+    "SyncMultiGPUTrainerReplicated",
+    "TFDatasetInput",
+    "TFEventWriter",
+    "TFRecordSerializer",
+    "TensorInput",
+    "TestDataSpeed",
+    "TowerContext",
+    "TowerFunc",
+    "TowerTrainer",
+    "TrainConfig",
+    "Trainer",
+    "VariableHolder",
+    "WorkerDied",
+    "ZMQInput",
+    "add_activation_summary",
+    "add_moving_summary",
+    "add_param_summary",
+    "add_tensor_summary",
+    "apply_grad_processors",
+    "argscope",
+    "auto_reuse_variable_scope",
+    "backup_collection",
+    "collect_env_info",
+    "custom_getter_scope",
+    "dataset",
+    "describe_trainable_vars",
+    "disable_layer_logging",
+    "enable_argscope_for_function",
+    "enable_argscope_for_module",
+    "fix_rng_seed",
+    "freeze_collection",
+    "freeze_variables",
+    "get_all_checkpoints",
+    "get_arg_scope",
+    "get_checkpoint_path",
+    "get_current_tower_context",
+    "get_default_sess_config",
+    "get_global_step_value",
+    "get_global_step_var",
+    "get_model_loader",
+    "get_num_gpu",
+    "get_op_or_tensor_by_name",
+    "get_op_tensor_name",
+    "get_rng",
+    "get_tensors_by_names",
+    "get_tf_version_tuple",
+    "gradproc",
+    "imgaug",
+    "item_rng",
+    "l1_regularizer",
+    "l2_regularizer",
+    "launch_train_with_config",
+    "layer_register",
+    "load_checkpoint_vars",
+    "logger",
+    "regularize_cost",
+    "regularize_cost_from_collection",
+    "remap_variables",
+    "restore_collection",
+    "save_checkpoint_vars",
+    "send_dataflow_zmq",
+    "summary",
+    "under_name_scope",
+    "varreplace",
+]

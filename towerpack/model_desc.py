@@ -61,7 +61,9 @@ class ModelDescBase:
                 return vars(self).get("cost")
             return result
 
-        return TowerFunc(build_tower, self.get_input_signature())
+        tower_func = TowerFunc(build_tower, self.get_input_signature())
+        tower_func.owner = type(self).__name__
+        return tower_func
 
 
 class ModelDesc(ModelDescBase):

@@ -92,6 +92,8 @@ class _DatasetFlow(DataFlow):
 class GraphDatasetInput(TensorInput):
     """A dataset built in the trainer's graph."""
 
+    repeats = True
+
     def __init__(self, dataset: Any):
         super().__init__(lambda: self._iterator.get_next())
         self._dataset = dataset
@@ -102,7 +104,8 @@ class GraphDatasetInput(TensorInput):
             self.dataset = self._dataset() if callable(self._dataset) else self._dataset
             if not isinstance(self.dataset, tf.data.Dataset):
                 raise TypeError(f"TFDatasetInput's function must return a tf.data.Dataset, not {self.dataset!r}")
-            self._iterator = tf.compat.v1.data.make_initializable_iterator(self.dataset.repeat())
+            elements = self.dataset.repeat() if self.repeats else self.dataset
+            self._iterator = tf.compat.v1.data.make_initializable_iterator(elements)
         self._cardinality = self.dataset.cardinality()
 
     def open(self, session: tf.compat.v1.Session) -> None:

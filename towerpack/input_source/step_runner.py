@@ -21,9 +21,7 @@ class Plan:
         fed_tensors = [runner.resolve(key) for key in fed]
         self._converters = [make_converter(_spec_of(tensor), "feed_dict") for tensor in fed_tensors]
         wanted = list({element.name: element for element in self.elements if element is not None}.values())
-        self.ops = needed_ops(wanted, fed_tensors)
-        supplies = (source.supply(runner.session, self.ops) for source in runner.sources)
-        self.supplies: list[Supply] = [supply for supply in supplies if supply is not None]
+        self.supplies = runner.supplies_for(needed_ops(wanted, fed_tensors))
 
         tensors = [element for element in wanted if not isinstance(element, tf.Operation)]
         targets = [element for element in wanted if isinstance(element, tf.Operation)]
@@ -75,6 +73,10 @@ class StepRunner:
 
     def resolve(self, fetch: Any) -> Any:
         return self.session.graph.as_graph_element(self._find(fetch) if isinstance(fetch, str) else fetch)
+
+    def supplies_for(self, needed: set[tf.Operation]) -> list[Supply]:
+        supplies = (source.supply(self.session, needed) for source in self.sources)
+        return [supply for supply in supplies if supply is not None]
 
     def plan(self, fetches: Sequence[Any], fed: Sequence[Any] = (), options: Any = None) -> Plan:
         """The plan for a flat list of fetches and of feed keys."""

@@ -1,1 +1,113 @@
 """Towers, scopes, summaries, gradient processors and weight loading."""
+
+from towerpack.tfutils import common, gradproc, optimizer, scope_utils, sessinit, summary, tower, varmanip, varreplace
+from towerpack.tfutils.argscope import argscope, enable_argscope_for_function, enable_argscope_for_module, get_arg_scope
+from towerpack.tfutils.collection import backup_collection, freeze_collection, restore_collection
+from towerpack.tfutils.common import (
+    get_default_sess_config,
+    get_global_step_value,
+    get_global_step_var,
+    get_op_or_tensor_by_name,
+    get_op_tensor_name,
+    get_tensors_by_names,
+    get_tf_version_tuple,
+)
+from towerpack.tfutils.gradproc import (
+    CheckGradient,
+    FilterNoneGrad,
+    GlobalNormClip,
+    GradientProcessor,
+    MapGradient,
+    PrintGradient,
+    ScaleGradient,
+    SummaryGradient,
+)
+from towerpack.tfutils.model_utils import describe_trainable_vars
+from towerpack.tfutils.optimizer import AccumGradOptimizer, apply_grad_processors
+from towerpack.tfutils.scope_utils import auto_reuse_variable_scope, under_name_scope
+from towerpack.tfutils.sesscreate import NewSessionCreator
+from towerpack.tfutils.sessinit import (
+    ChainInit,
+    DictRestore,
+    JustCurrentSession,
+    SaverRestore,
+    SaverRestoreRelaxed,
+    SessionInit,
+    SmartInit,
+    get_model_loader,
+)
+from towerpack.tfutils.summary import add_activation_summary, add_moving_summary, add_param_summary, add_tensor_summary
+from towerpack.tfutils.tower import TowerContext, TowerFunc, get_current_tower_context
+from towerpack.tfutils.varmanip import (
+    SessionUpdate,
+    get_all_checkpoints,
+    get_checkpoint_path,
+    load_checkpoint_vars,
+    save_checkpoint_vars,
+)
+from towerpack.tfutils.varreplace import custom_getter_scope, freeze_variables, remap_variables
+from towerpack.utils.env_info import collect_env_info
+
+__all__ = [
+    "AccumGradOptimizer",
+    "ChainInit",
+    "CheckGradient",
+    "DictRestore",
+    "FilterNoneGrad",
+    "GlobalNormClip",
+    "GradientProcessor",
+    "JustCurrentSession",
+    "MapGradient",
+    "NewSessionCreator",
+    "PrintGradient",
+    "SaverRestore",
+    "SaverRestoreRelaxed",
+    "ScaleGradient",
+    "SessionInit",
+    "SessionUpdate",
+    "SmartInit",
+    "SummaryGradient",
+    "TowerContext",
+    "TowerFunc",
+    "add_activation_summary",
+    "add_moving_summary",
+    "add_param_summary",
+    "add_tensor_summary",
+    "apply_grad_processors",
+    "argscope",
+    "auto_reuse_variable_scope",
+    "backup_collection",
+    "collect_env_info",
+    "common",
+    "custom_getter_scope",
+    "describe_trainable_vars",
+    "enable_argscope_for_function",
+    "enable_argscope_for_module",
+    "freeze_collection",
+    "freeze_variables",
+    "get_all_checkpoints",
+    "get_arg_scope",
+    "get_checkpoint_path",
+    "get_current_tower_context",
+    "get_default_sess_config",
+    "get_global_step_value",
+    "get_global_step_var",
+    "get_model_loader",
+    "get_op_or_tensor_by_name",
+    "get_op_tensor_name",
+    "get_tensors_by_names",
+    "get_tf_version_tuple",
+    "gradproc",
+    "load_checkpoint_vars",
+    "optimizer",
+    "remap_variables",
+    "restore_collection",
+    "save_checkpoint_vars",
+    "scope_utils",
+    "sessinit",
+    "summary",
+    "tower",
+    "under_name_scope",
+    "varmanip",
+    "varreplace",
+]

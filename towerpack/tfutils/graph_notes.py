@@ -1,5 +1,6 @@
 """What towerpack remembers about a graph, kept in the graph so that it goes when the graph does."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -40,7 +41,7 @@ def notes(graph: tf.Graph | None = None) -> GraphNotes:
 @contextmanager
 def noting_requested_names(graph: tf.Graph) -> Iterator[None]:
     """Note each name that TensorFlow makes unique, since 'loss_1' alone does not say who added the suffix."""
-    if "unique_name" in vars(graph):
+    if not inspect.ismethod(graph.unique_name):  # an outer block is noting already
         yield
         return
     make_unique, requested_names = graph.unique_name, notes(graph).requested_names

@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterable
 import tensorflow as tf
 
 VARIABLE_OPS = frozenset({"VarHandleOp", "VariableV2", "Variable"})
-_READING_OPS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"})
+_READING_OPS = frozenset(
+    {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
+)
 
 
 def needed_ops(fetches: Iterable[tf.Tensor | tf.Operation], fed: Collection[tf.Tensor] = ()) -> set[tf.Operation]:

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.ops.data_flow_ops import StagingArea
+from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState as CheckpointState
 
 SessionCallable = Callable[..., list[Any]]
 

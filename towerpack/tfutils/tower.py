@@ -15,6 +15,8 @@ __all__ = ["TowerContext", "TowerFunc", "TowerTensorHandle", "TowerTensorHandles
 class TowerFunc:
     """A function that builds one tower from input tensors, and a record of the towers that it has built."""
 
+    owner = "the model"  # for error messages
+
     def __init__(self, tower_fn: Callable[..., Any], input_signature: Iterable[Any]):
         if not callable(tower_fn):
             raise TypeError(f"tower_fn must be a function of the input tensors, not {tower_fn!r}")

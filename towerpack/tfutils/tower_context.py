@@ -1,6 +1,6 @@
 """The scope in which one copy of a model is built."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -103,7 +103,16 @@ class TowerContext:
         with self._graph.name_scope(self.name) as scope:
             self.ns_name = scope.rstrip("/")
             notes(self._graph).tower_names.add(self.ns_name)
-            yield
+            with tf.variable_creator_scope(self._create_variable):
+                yield
+
+    def _create_variable(self, create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
+        """Keep the main tower's name out of a `tf.Variable`'s, so that checkpoints suit any trainer."""
+        scope = f"{self._graph.get_name_scope()}/"
+        if not (self.is_main_training_tower and scope.startswith(f"{self.ns_name}/")):
+            return create(**kwargs)
+        with self._graph.name_scope(scope.removeprefix(f"{self.ns_name}/")):
+            return create(**kwargs)
 
     @contextmanager
     def _apart_from_other_towers(self) -> Iterator[None]:

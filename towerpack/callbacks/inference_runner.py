@@ -1,0 +1,155 @@
+"""Validation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from towerpack.callbacks.base import Callback
+from towerpack.callbacks.inferencers import Inferencer, ScalarStats
+from towerpack.input_source.single_pass import FlowPass, single_pass
+from towerpack.tfutils.devices import tower_devices, tower_ids
+from towerpack.tfutils.summary_ops import name_summaries, scalar_source
+from towerpack.tfutils.tower import TowerContext, TowerFunc, TowerTensorHandle
+from towerpack.utils import logger
+from towerpack.utils.utils import get_tqdm
+import tensorflow as tf
+
+_SUMMARIES = tf.compat.v1.GraphKeys.SUMMARIES
+_CLAIMED_NAMES = ("names of inference-only summaries",)
+
+
+class InferenceRunner(Callback):
+    """Runs one pass of `input` through an inference tower, and records what the Inferencers in `infs` make of it.
+
+    Scalars that the model summarises only when not training are averaged and recorded too.
+    `device` is a GPU's number, or -1 for the CPU.
+    """
+
+    trigger_phase = "evaluate"
+
+    def __init__(
+        self,
+        input: Any,
+        infs: Inferencer | Sequence[Inferencer],
+        tower_name: str = "InferenceTower",
+        tower_func: TowerFunc | None = None,
+        device: int = 0,
+    ):
+        self.infs = list(infs) if isinstance(infs, Sequence) else [infs]
+        for inferencer in self.infs:
+            if not isinstance(inferencer, Inferencer):
+                raise TypeError(f"infs must hold Inferencers, such as ScalarStats('loss'), not {inferencer!r}")
+        self._data = single_pass(input)
+        self._tower_name = tower_name
+        self._tower_func = tower_func
+        self._device = device
+
+    def _inner_callbacks(self) -> Sequence[Callback]:
+        return self.infs
+
+    def _start_workers(self, seed: int) -> None:
+        self._data.source.start(seed)
+
+    def _stop_workers(self) -> None:
+        self._data.source.stop()
+
+    def _place_towers(self) -> dict[str, str]:
+        return {self._tower_name: self.trainer._inference_device(self._device)}
+
+    def _setup_graph(self) -> None:
+        tower_func = self._tower_func or getattr(self.trainer, "tower_func", None)
+        if not isinstance(tower_func, TowerFunc):
+            raise TypeError("InferenceRunner needs a TowerFunc; set the trainer's tower_func, or pass tower_func=")
+        self._data.setup(tower_func.input_signature, f"{tower_func.owner} in validation")
+        towers = []
+        with self.graph.name_scope(None):
+            for name, device in self._place_towers().items():
+                with tf.device(device), TowerContext(name, is_training=False):
+                    tower_func(*self._data.get_input_tensors())
+                towers.append(tower_func.towers[-1])
+        for inferencer in self.infs:
+            inferencer.setup_graph(self.trainer)
+        wanted = [_names(inferencer._get_fetches()) for inferencer in self.infs]
+        own_scalars = [self._inference_only_scalars(tower) for tower in towers]
+        self._own_stats = ScalarStats([self._claim(name, towers[0]) for name in own_scalars[0]], prefix="")
+        self._fetch_counts = [*map(len, wanted), len(own_scalars[0])]
+        self._fetches = [
+            tower.get_tensors(sum(wanted, [])) + list(scalars.values())
+            for tower, scalars in zip(towers, own_scalars, strict=True)
+        ]
+        self._position = self._data.state_dict()
+
+    def _inference_only_scalars(self, tower: TowerTensorHandle) -> dict[str, tf.Tensor]:
+        in_training = {summary.name for summary in name_summaries(self.graph.get_collection(_SUMMARIES))}
+        scalars = {summary.name: scalar_source(summary) for summary in name_summaries(tower.get_collection(_SUMMARIES))}
+        return {name: tensor for name, tensor in scalars.items() if tensor is not None and name not in in_training}
+
+    def _claim(self, name: str, tower: TowerTensorHandle) -> str:
+        """The first runner records a scalar under its own name; later ones add their tower's."""
+        claimed = self.graph.get_collection_ref(_CLAIMED_NAMES)
+        claimed.append(f"{tower.ns_name}/{name}" if name in claimed else name)
+        return claimed[-1]
+
+    def _before_train(self) -> None:
+        for inferencer in self.infs:
+            inferencer.before_train()
+
+    def _trigger(self) -> None:
+        inferencers = [*self.infs, self._own_stats]
+        for inferencer in inferencers:
+            inferencer._before_inference()
+        batches = 0
+        results = self._data.run(self.trainer.sess, self._fetches)
+        with get_tqdm(results, desc="validation", total=self._data.source.known_size(), leave=False, delay=1) as bar:
+            for samples, values in bar:
+                batches += 1
+                remaining = iter(values)
+                for inferencer, count in zip(inferencers, self._fetch_counts, strict=True):
+                    inferencer.samples_in_batch = samples
+                    inferencer._on_fetches([next(remaining) for _ in range(count)])
+        if not batches:
+            raise ValueError("the validation data is empty; check its source, and pass remainder=True to BatchData")
+        self._position = self._data.state_dict()
+        for inferencer in inferencers:
+            for name, value in (inferencer._after_inference() or {}).items():
+                self.trainer.monitors.put_scalar(name, value)
+
+    def _after_train(self) -> None:
+        for inferencer in self.infs:
+            inferencer.after_train()
+
+    def _save_state(self) -> Any:
+        return self._position  # as of the last finished pass: an interrupted one is run again
+
+    def _load_state(self, state: Any) -> None:
+        if isinstance(self._data, FlowPass) and state is not self._position:
+            try:
+                self._data.load_state_dict(state)
+                self._position = state
+            except ValueError as error:
+                logger.warning(f"The validation data starts afresh: {error}")
+
+
+def _names(fetches: Any) -> list[str]:
+    return [fetches] if isinstance(fetches, str) else list(fetches)
+
+
+class DataParallelInferenceRunner(InferenceRunner):
+    """An InferenceRunner with a tower on each of `gpus`, a count or a list. Each sample is seen exactly once.
+
+    Only a dataflow is shared out; tensor inputs run on the first tower.
+    """
+
+    def __init__(
+        self,
+        input: Any,
+        infs: Inferencer | Sequence[Inferencer],
+        gpus: int | Sequence[int],
+        tower_name: str = "InferenceTower",
+        tower_func: TowerFunc | None = None,
+    ):
+        super().__init__(input, infs, tower_name, tower_func)
+        self._gpus = tower_ids(gpus)
+
+    def _place_towers(self) -> dict[str, str]:
+        devices = tower_devices(self._gpus)[: None if self._data.feeds_several_towers else 1]
+        return {f"{self._tower_name}{index}": device for index, device in enumerate(devices)}

@@ -1,0 +1,102 @@
+"""What an InferenceRunner computes from each batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from towerpack.callbacks.base import Callback
+from towerpack.tfutils.common import get_op_tensor_name
+from towerpack.utils.stats import BinaryStatistics, RatioCounter
+
+
+class Inferencer(Callback):
+    """Turns the tensors that it names, batch by batch, into scalars. Override the four methods below."""
+
+    #: Samples in the batch that `_on_fetches` is looking at.
+    samples_in_batch = 1
+
+    def _get_fetches(self) -> Sequence[str]:
+        """Return the names of tensors in the inference tower."""
+        raise NotImplementedError(f"{type(self).__name__} must define _get_fetches()")
+
+    def _before_inference(self) -> None:
+        """Before each pass over the data."""
+
+    def _on_fetches(self, results: list[Any]) -> None:
+        """Take one batch's values of those tensors."""
+        raise NotImplementedError(f"{type(self).__name__} must define _on_fetches(results)")
+
+    def _after_inference(self) -> Mapping[str, Any] | None:
+        """Return the scalars to record, by name."""
+        return None
+
+
+class ScalarStats(Inferencer):
+    """The mean of each named tensor, with batches weighted by their samples, recorded as `PREFIX_NAME`."""
+
+    def __init__(self, names: str | Sequence[str], prefix: str = "validation"):
+        self.names = [names] if isinstance(names, str) else list(names)
+        self.prefix = prefix
+
+    def _get_fetches(self) -> Sequence[str]:
+        return self.names
+
+    def _before_inference(self) -> None:
+        self._means = [RatioCounter() for _ in self.names]
+
+    def _on_fetches(self, results: list[Any]) -> None:
+        for mean, result in zip(self._means, results, strict=True):
+            if self.samples_in_batch:
+                mean.feed(float(np.mean(result, dtype=np.float64)) * self.samples_in_batch, self.samples_in_batch)
+
+    def _after_inference(self) -> Mapping[str, Any]:
+        prefix = f"{self.prefix}_" if self.prefix else ""
+        names = (prefix + get_op_tensor_name(name)[0] for name in self.names)
+        return {name: mean.ratio for name, mean in zip(names, self._means, strict=True)}
+
+
+class ClassificationError(Inferencer):
+    """The share of wrong answers over all samples, from a vector that is 1 for each wrong one."""
+
+    def __init__(self, wrong_tensor_name: str = "incorrect_vector", summary_name: str = "validation_error"):
+        self.wrong_tensor_name = wrong_tensor_name
+        self.summary_name = summary_name
+
+    def _get_fetches(self) -> Sequence[str]:
+        return [self.wrong_tensor_name]
+
+    def _before_inference(self) -> None:
+        self.err_stat = RatioCounter()
+
+    def _on_fetches(self, results: list[Any]) -> None:
+        wrong = np.asarray(results[0])
+        if wrong.ndim != 1:
+            raise ValueError(
+                f"ClassificationError needs one value for each sample, but {self.wrong_tensor_name!r} has shape "
+                f"{wrong.shape}; use ScalarStats for a value that is already a mean"
+            )
+        self.err_stat.feed(float(wrong.sum(dtype=np.float64)), len(wrong))
+
+    def _after_inference(self) -> Mapping[str, Any]:
+        return {self.summary_name: self.err_stat.ratio}
+
+
+class BinaryClassificationStats(Inferencer):
+    """Precision and recall over all samples, from 0/1 predictions and labels."""
+
+    def __init__(self, pred_tensor_name: str, label_tensor_name: str, prefix: str = "val"):
+        self._names = [pred_tensor_name, label_tensor_name]
+        self.prefix = prefix
+
+    def _get_fetches(self) -> Sequence[str]:
+        return self._names
+
+    def _before_inference(self) -> None:
+        self.stat = BinaryStatistics()
+
+    def _on_fetches(self, results: list[Any]) -> None:
+        self.stat.feed(*results)
+
+    def _after_inference(self) -> Mapping[str, Any]:
+        return {f"{self.prefix}_precision": self.stat.precision, f"{self.prefix}_recall": self.stat.recall}

@@ -1,0 +1,134 @@
+"""stat.json."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from towerpack.callbacks.monitors import MonitorBase
+from towerpack.utils import logger
+from towerpack.utils.fs import write_atomically
+from towerpack.utils.stat_file import read_stats
+
+_OPENING, _SEPARATOR, _CLOSING = b"[\n", b",\n", b"\n]\n"
+# Up to this size each row replaces the file in one step. Beyond it rows are appended, so that cost stays linear.
+_MOST_REWRITTEN = 1 << 16
+
+
+class JSONWriter(MonitorBase):
+    """Writes the log folder's stat.json: a row for each epoch, and for each other step at which a scalar was put."""
+
+    FILENAME = "stat.json"
+
+    def _setup_graph(self) -> None:
+        folder = logger.get_logger_dir()
+        self._path = None if folder is None else Path(folder, self.FILENAME)
+        self._rows = bytearray()
+        self._row: dict[str, Any] = {}
+        self._put_in_this_step = False
+        self._restored = False
+        self._written: tuple[int, int] | None = None
+
+    def process_scalar(self, name: str, val: float) -> None:
+        self._row[name] = val
+        self._put_in_this_step = True
+
+    def _before_train(self) -> None:
+        if self._path is None:
+            return
+        if not self._restored and self.trainer.starting_epoch > 1:
+            self._continue_earlier_rows(self._path.parent)
+        # A file that only runs ahead of the checkpoint will be written again; any other has something to lose.
+        start = _OPENING + self._rows if self._restored else None
+        if self._path.exists() and not _is_ours(self._path, start, self._content()):
+            reason = "it differs from the checkpoint's history" if self._restored else "it is from an earlier run"
+            self.trainer._set_aside([self._path], reason)
+        self._rewrite(self._path)
+
+    def _continue_earlier_rows(self, folder: Path) -> None:
+        try:
+            rows = read_stats(folder)
+        except FileNotFoundError:
+            return
+        rows = [row for row in rows if (row.get("epoch_num") or 0) < self.trainer.starting_epoch]
+        self._rows = bytearray(_SEPARATOR.join(map(_encode, rows)))
+        self.trainer.monitors._adopt_history(rows)
+
+    def _before_epoch(self) -> None:
+        self._put_in_this_step = False  # such scalars wait for the next row
+
+    def _trigger_step(self) -> None:
+        if self._put_in_this_step and self.local_step != self.trainer.steps_per_epoch - 1:
+            self._trigger()
+
+    def _trigger(self) -> None:
+        """Write the row. An epoch's is written even if it has no scalars."""
+        row = _encode({"epoch_num": self.epoch_num, "global_step": self.global_step, **self._row})
+        self._row, self._put_in_this_step = {}, False
+        if self._path is None:
+            return
+        end = len(_OPENING) + len(self._rows)
+        addition = _SEPARATOR + row if self._rows else row
+        self._rows += addition
+        untouched = _fingerprint(self._path) == self._written
+        if untouched and end > _MOST_REWRITTEN:
+            _replace_ending(self._path, end, addition + _CLOSING)
+            self._written = _fingerprint(self._path)
+            return
+        if not untouched and self._path.exists():
+            self.trainer._set_aside([self._path], "it was changed during the run")
+        self._rewrite(self._path)
+
+    def _after_train(self) -> None:
+        if self._row and self._put_in_this_step:
+            self._trigger()
+
+    def _content(self) -> bytes:
+        return _OPENING + self._rows + _CLOSING
+
+    def _rewrite(self, path: Path) -> None:
+        write_atomically(path, self._content(), durable=False)
+        self._written = _fingerprint(path)
+
+    def _save_state(self) -> Any:
+        return {"rows": self._rows, "row": self._row, "put_in_this_step": self._put_in_this_step}
+
+    def _load_state(self, state: Any) -> None:
+        self._rows, self._row = bytearray(state["rows"]), dict(state["row"])
+        self._put_in_this_step, self._restored = state["put_in_this_step"], True
+
+
+def _encode(row: dict[str, Any]) -> bytes:
+    """JSON has no NaN or infinity, so they become null."""
+    finite = {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in row.items()}
+    return json.dumps(finite).encode()
+
+
+def _is_ours(path: Path, start: bytes | None, whole: bytes) -> bool:
+    content = path.read_bytes()
+    return content in (whole, _OPENING + _CLOSING) or (start is not None and content.startswith(start))
+
+
+def _fingerprint(path: Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _replace_ending(path: Path, offset: int, ending: bytes) -> None:
+    """One write, undone if the disk takes only part of it."""
+    with open(path, "r+b", buffering=0) as file:
+        file.seek(offset)
+        written = 0
+        try:
+            written = file.write(ending)
+        finally:
+            if written != len(ending):
+                file.seek(offset)
+                file.write(_CLOSING)
+                file.truncate()
+        if written != len(ending):
+            raise OSError(f"could not add a row to {path}; is the disk full?")

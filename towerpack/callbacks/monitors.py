@@ -1,0 +1,174 @@
+"""Where scalars, images and summaries go on their way to the terminal, stat.json and TensorBoard."""
+
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from towerpack.callbacks.base import Callback
+from towerpack.tfutils.summary_ops import scalar_value
+from towerpack.tfutils.tower_handle import UnknownNameError
+from towerpack.utils.names import list_names
+import tensorflow as tf
+
+COUNTERS = ("epoch_num", "global_step")
+
+
+class MonitorBase(Callback):
+    """A callback that receives what is put to `trainer.monitors`. Override the `process_*` methods that you need."""
+
+    trigger_phase = "report"
+
+    def process_scalar(self, name: str, val: float) -> None:
+        """Every scalar, those from summaries too."""
+
+    def process_image(self, name: str, val: np.ndarray) -> None:
+        """uint8 images of shape (N, H, W, C)."""
+
+    def process_summary(self, summary: tf.compat.v1.Summary) -> None:
+        """What a summary holds besides scalars."""
+
+    def process_event(self, evt: tf.compat.v1.Event) -> None:
+        """A TensorBoard event."""
+
+    def process(self, name: str, val: Any) -> None:
+        """A value of any kind."""
+
+
+class Monitors(Callback):
+    """`trainer.monitors`: hands each value to every monitor, and keeps the history of scalars."""
+
+    trigger_phase = "report"
+    _chief_only = False
+
+    def __init__(self, monitors: Sequence[MonitorBase]):
+        for monitor in monitors:
+            if not isinstance(monitor, MonitorBase):
+                raise TypeError(
+                    f"expected a monitor (a MonitorBase), not {monitor!r}; other callbacks go in callbacks="
+                )
+        self._monitors = list(monitors)
+        self._history: dict[str, tuple[array[int], array[float]]] = {}
+        self._muted = False
+
+    def put_scalar(self, name: str, val: Any) -> None:
+        """Record a number at the current step."""
+        number = _as_number(name, val)
+        if self._muted:
+            return
+        self._remember(name, self.global_step, number)
+        for monitor in self._monitors:
+            monitor.process_scalar(name, number)
+
+    def put_image(self, name: str, val: Any) -> None:
+        """Record grey, RGB or RGBA pictures with values from 0 to 255: (H, W), (H, W, C), (N, H, W) or (N, H, W, C)."""
+        images = _as_images(name, val)
+        for monitor in self._listening():
+            monitor.process_image(name, images)
+
+    def put_summary(self, summary: tf.compat.v1.Summary | bytes) -> None:
+        """Record a Summary, serialized or not."""
+        parsed = tf.compat.v1.Summary.FromString(summary) if isinstance(summary, bytes) else summary
+        others = tf.compat.v1.Summary()
+        for value in parsed.value:
+            number = scalar_value(value)
+            if number is None:
+                others.value.append(value)
+            elif value.tag not in COUNTERS:  # every row has these already
+                self.put_scalar(value.tag, number)
+        for monitor in self._listening() if others.value else ():
+            monitor.process_summary(others)
+
+    def put_event(self, evt: tf.compat.v1.Event) -> None:
+        """Record a TensorBoard event at the current step."""
+        for monitor in self._listening():
+            monitor.process_event(evt)
+
+    def put(self, name: str, val: Any) -> None:
+        """Hand a value of any kind to monitors of your own."""
+        for monitor in self._listening():
+            monitor.process(name, val)
+
+    def get_latest(self, name: str) -> float:
+        """The scalar's last value. An unknown name raises a KeyError that lists the known ones."""
+        return self._series(name)[1][-1]
+
+    def get_latest_step(self, name: str) -> int:
+        """The global step at which the scalar was last put."""
+        return self._series(name)[0][-1]
+
+    def get_history(self, name: str) -> list[tuple[int, float]]:
+        """(global step, value) for each time that the scalar was put; empty if it never was."""
+        return list(zip(*self._history.get(name, ((), ())), strict=True))
+
+    def _knows(self, name: str) -> bool:
+        return name in self._history
+
+    def _is_available(self, name: str) -> bool:
+        """Whether a scalar that a callback depends on has been put. Raises if by now it should have been."""
+        if not self._knows(name) and not self.trainer._awaits_a_first_report():
+            self._series(name)
+        return self._knows(name)
+
+    def _series(self, name: str) -> tuple["array[int]", "array[float]"]:
+        if name not in self._history:
+            known = list_names(sorted(self._history), 100) or "none so far"
+            raise UnknownNameError(f"no scalar named {name!r} has been recorded; the known ones: {known}")
+        return self._history[name]
+
+    def _remember(self, name: str, step: int, number: float) -> None:
+        if name not in self._history:
+            self._history[name] = (array("q"), array("d"))
+        steps, values = self._history[name]
+        steps.append(step)
+        values.append(number)
+
+    def _adopt_history(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Take up the rows of an earlier run that this one continues."""
+        for row in rows:
+            for name, value in row.items():
+                if name not in COUNTERS and (value is None or isinstance(value, int | float)):
+                    self._remember(name, int(row.get("global_step") or 0), np.nan if value is None else value)
+
+    def _listening(self) -> Sequence[MonitorBase]:
+        return () if self._muted else self._monitors
+
+    @contextmanager
+    def _muting(self) -> Iterator[None]:
+        self._muted = True
+        try:
+            yield
+        finally:
+            self._muted = False
+
+    def _save_state(self) -> Any:
+        return {name: [np.array(steps), np.array(values)] for name, (steps, values) in self._history.items()}
+
+    def _load_state(self, state: Any) -> None:
+        self._history = {
+            name: (array("q", steps.tolist()), array("d", values.tolist())) for name, (steps, values) in state.items()
+        }
+
+
+def _as_number(name: str, value: Any) -> float:
+    if not isinstance(name, str) or name in COUNTERS:
+        raise ValueError(f"a scalar's name must be a string other than {list_names(COUNTERS)}, not {name!r}")
+    if type(value) in (float, int):
+        return value
+    converted = np.asarray(value) if not tf.is_symbolic_tensor(value) else np.asarray(None)
+    if converted.size != 1 or converted.dtype.kind not in "fiubV":
+        raise TypeError(f"scalar {name!r} must be one number, not {value!r:.100}")
+    return int(converted.item()) if converted.dtype.kind in "iub" else float(converted.item())
+
+
+def _as_images(name: str, value: Any) -> np.ndarray:
+    images = np.asarray(value)
+    if images.ndim == 2:
+        images = images[None, :, :, None]
+    elif images.ndim == 3:
+        images = images[None] if images.shape[-1] in (1, 3, 4) else images[..., None]
+    if images.ndim != 4 or images.shape[-1] not in (1, 3, 4) or not images.size:
+        raise ValueError(f"image {name!r} has shape {np.shape(value)}; use (H, W) or ([N,] H, W, C), C being 1, 3 or 4")
+    return np.clip(np.nan_to_num(images), 0, 255).astype(np.uint8)

@@ -1,0 +1,173 @@
+"""Callbacks that write checkpoints."""
+
+import math
+import os
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from towerpack.callbacks.base import Callback
+from towerpack.tfutils import checkpoint_store as store
+from towerpack.tfutils.checkpoint_writer import CheckpointWriter
+from towerpack.utils import logger
+import tensorflow as tf
+
+
+class _Saver(Callback):
+    trigger_phase = "save"
+    checkpoint_dir: str | os.PathLike[str] | None
+    _collections: Sequence[str] = (tf.compat.v1.GraphKeys.GLOBAL_VARIABLES,)
+
+    def _folders_written(self) -> Sequence[Path]:
+        folder = self.checkpoint_dir or logger.get_logger_dir()
+        if folder is None:
+            raise ValueError(
+                f"{type(self).__name__} has nowhere to save; call logger.set_logger_dir(...) or pass checkpoint_dir="
+            )
+        return (Path(folder).expanduser().absolute(),)
+
+    def _before_train(self) -> None:
+        (self._folder,) = self._folders_written()
+        # Not in _setup_graph, since later callbacks may make variables there.
+        variables = {v.op.name: v for key in self._collections for v in tf.compat.v1.get_collection(key)}
+        self._writer = CheckpointWriter(list(variables.values()))
+        self._writer.note_start(self.trainer.sess)
+
+
+class ModelSaver(_Saver):
+    """Saves `model-STEP` at each epoch's end: the variables, and all else that resuming needs.
+
+    It keeps the newest `max_to_keep` (None: all), and for good one in every `keep_checkpoint_every_n_hours`.
+    """
+
+    def __init__(
+        self,
+        max_to_keep: int | None = 10,
+        keep_checkpoint_every_n_hours: float | None = 0.5,
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+        var_collections: Sequence[str] | str | None = None,
+    ):
+        if max_to_keep is not None and max_to_keep < 0:
+            raise ValueError(f"max_to_keep is {max_to_keep}; use a positive number, or None to keep all")
+        self._max_to_keep = max_to_keep or math.inf
+        self._preserve_every = 3600 * (keep_checkpoint_every_n_hours or math.inf)
+        self.checkpoint_dir = checkpoint_dir
+        if var_collections is not None:
+            self._collections = [var_collections] if isinstance(var_collections, str) else var_collections
+
+    def _before_train(self) -> None:
+        super()._before_train()
+        self._first_step = self.global_step
+
+    def _own_checkpoints(self) -> tuple[dict[str, float], float]:
+        """This run's checkpoints with their times, and when one was last preserved. Read anew: savers may share."""
+        listing = store.read_list(self._folder)
+        times = [*listing.all_model_checkpoint_timestamps, *[time.time()] * len(listing.all_model_checkpoint_paths)]
+        listed = dict(zip(listing.all_model_checkpoint_paths, times, strict=False))
+        written = self.trainer._checkpoints_written
+        continues = self.trainer.is_resumed or f"model-{self._first_step}" in listed
+        own = {
+            name: saved_at
+            for name, saved_at in listed.items()
+            if self._folder / name in written or (continues and (store.step_of(name) or 0) <= self._first_step)
+        }
+        return own, (listing.last_preserved_timestamp if own else 0) or time.time()
+
+    def _trigger(self) -> None:
+        prefix = self._folder / f"model-{self.global_step}"
+        if not self._writer.is_worth_saving(self.trainer.sess, prefix.name):
+            return
+        kept, last_preserved = self._own_checkpoints()
+        if kept.pop(prefix.name, None) is None:
+            self.trainer._set_aside(store.files_of(prefix), "they are not from this run, or were damaged")
+        kept[prefix.name] = time.time()
+        outdated = []
+        while len(kept) > self._max_to_keep:
+            name = next(iter(kept))
+            saved_at = kept.pop(name)
+            if saved_at - last_preserved >= self._preserve_every:
+                last_preserved = saved_at
+            else:
+                outdated.append(name)
+        listing = store.format_list(list(kept), list(kept.values()), last_preserved)
+        self._writer.write(self.trainer.sess, prefix, self.trainer._snapshot(), {store.LIST_FILE: listing})
+        self.trainer._checkpoints_written.add(prefix)
+        logger.info(f"Saved {prefix}")
+        for name in outdated:
+            for path in store.files_of(self._folder / name):
+                path.unlink()
+
+
+class MinSaver(_Saver):
+    """Keeps the variables that gave the lowest value of a scalar, as `min-NAME` or `filename`.
+
+    It looks at each epoch's end, and at any other step at which the scalar was put. It needs no ModelSaver.
+    """
+
+    def __init__(
+        self,
+        monitor_stat: str,
+        reverse: bool = False,
+        filename: str | None = None,
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+    ):
+        self.monitor_stat = monitor_stat
+        self.reverse = reverse
+        self.checkpoint_dir = checkpoint_dir
+        self.filename = filename or ("max-" if reverse else "min-") + re.sub(r'[\\/:*?"<>|\[\]\0]', "-", monitor_stat)
+        if Path(self.filename).name != self.filename or store.step_of(self.filename) is not None:
+            raise ValueError(f"filename {filename!r} must be a plain name unlike 'model-100'; see checkpoint_dir=")
+        self.best: tuple[int, float] | None = None
+
+    def _setup_graph(self) -> None:
+        self.best, self._restored = None, False
+
+    def _before_train(self) -> None:
+        super()._before_train()
+        if not self._restored and store.files_of(self._folder / self.filename):
+            history = [
+                point for point in self.trainer.monitors.get_history(self.monitor_stat) if math.isfinite(point[1])
+            ]
+            self.best = (max if self.reverse else min)(history, key=lambda point: point[1], default=None)
+
+    def _trigger_step(self) -> None:
+        if self.local_step != self.trainer.steps_per_epoch - 1 and self.trainer.monitors._knows(self.monitor_stat):
+            self._trigger()
+
+    def _trigger(self) -> None:
+        monitors = self.trainer.monitors
+        if not monitors._is_available(self.monitor_stat):
+            return
+        value = monitors.get_latest(self.monitor_stat)
+        # An older value says nothing about the present weights.
+        if monitors.get_latest_step(self.monitor_stat) != self.global_step or not math.isfinite(value):
+            return
+        if self.best is not None and (value <= self.best[1] if self.reverse else value >= self.best[1]):
+            return
+        prefix = self._folder / self.filename
+        if self._writer.is_worth_saving(self.trainer.sess, prefix.name):
+            if self.best is None:
+                self.trainer._set_aside(store.files_of(prefix), "they are from an earlier run")
+            self._writer.write(self.trainer.sess, prefix)
+            self.best = (self.global_step, value)
+            logger.info(f"Saved {prefix}: the best {self.monitor_stat} so far, {value:.5g}")
+
+    def _state_key(self) -> str:
+        return f"{type(self).__name__}({self.monitor_stat}, {self.filename})"
+
+    def _save_state(self) -> Any:
+        return {"best": self.best}
+
+    def _load_state(self, state: Any) -> None:
+        self.best, self._restored = state["best"], True
+
+
+class MaxSaver(MinSaver):
+    """Keeps the variables that gave the highest value of a scalar, as `max-NAME` or `filename`."""
+
+    def __init__(
+        self, monitor_stat: str, filename: str | None = None, checkpoint_dir: str | os.PathLike[str] | None = None
+    ):
+        super().__init__(monitor_stat, True, filename, checkpoint_dir)

@@ -1,0 +1,93 @@
+"""Callbacks that run a model's summaries and update ops."""
+
+from typing import Any
+
+from towerpack.callbacks.base import Callback
+from towerpack.tfutils.summary_ops import MOVING_SUMMARY_OPS_KEY, name_summaries
+import tensorflow as tf
+
+
+class RunUpdateOps(Callback):
+    """Runs a collection's ops with every step; by default UPDATE_OPS."""
+
+    _chief_only = False
+
+    def __init__(self, collection: str | None = None):
+        self._collection = collection or tf.compat.v1.GraphKeys.UPDATE_OPS
+
+    def _setup_graph(self) -> None:
+        for op in tf.compat.v1.get_collection(self._collection):
+            self.trainer.add_step_op(op)
+
+
+class MovingAverageSummary(RunUpdateOps):
+    """Keeps the averages of `add_moving_summary` up to date. With `train_op`, only in the calls that run that op."""
+
+    _chief_only = True
+
+    def __init__(self, collection: str = MOVING_SUMMARY_OPS_KEY, train_op: Any = None):
+        super().__init__(collection)
+        self._train_op = train_op
+
+    def _setup_graph(self) -> None:
+        if self._train_op is None:
+            super()._setup_graph()
+        else:
+            self._train_op = self.graph.as_graph_element(self._train_op)
+            self._updates = tf.group(tf.compat.v1.get_collection(self._collection))
+
+    def _uses_hook(self, hook: str) -> bool:
+        return super()._uses_hook(hook) and (hook != "before_run" or self._train_op is not None)
+
+    def _before_run(self, ctx: Any) -> Any:
+        fetched = tf.nest.flatten(ctx.original_args.fetches)
+        return self._updates if any(fetch is self._train_op for fetch in fetched) else None
+
+
+class MergeAllSummaries(Callback):
+    """Reports the summaries in the collection `key`, at each epoch's last step and every `period` steps.
+
+    They are computed along with the step or, with `run_alone`, in a call of their own, which uses up a batch if they
+    depend on the inputs.
+    """
+
+    trigger_phase = "evaluate"
+
+    def __init__(self, period: int = 0, run_alone: bool = False, key: str | None = None):
+        if not isinstance(period, int) or period < 0:
+            raise ValueError(f"period is {period!r}, but must be a number of steps, or 0 for once an epoch")
+        self._period = period
+        self._run_alone = run_alone
+        self._key = key or tf.compat.v1.GraphKeys.SUMMARIES
+
+    def _before_train(self) -> None:
+        # Not in _setup_graph, since later callbacks may add summaries there.
+        self._summaries = name_summaries(tf.compat.v1.get_collection(self._key))
+        self._tensors = [summary.tensor for summary in self._summaries]
+
+    def _is_due(self, step: int) -> bool:
+        trainer = self.trainer
+        return trainer.local_step == trainer.steps_per_epoch - 1 or (self._period > 0 and step % self._period == 0)
+
+    def _uses_hook(self, hook: str) -> bool:
+        return super()._uses_hook(hook) and hook not in (
+            ("before_run", "after_run") if self._run_alone else ("trigger_step",)
+        )
+
+    def _before_run(self, ctx: Any) -> Any:
+        # A custom step may make several session calls; only its first one reports.
+        if ctx.starts_step and not self._run_alone and self._is_due(self.global_step + 1):
+            return self._tensors
+        return None
+
+    def _after_run(self, run_context: Any, run_values: Any) -> None:
+        if run_values.results:
+            self._report(run_values.results)
+
+    def _trigger_step(self) -> None:
+        if self._run_alone and self._is_due(self.global_step):
+            self._report(self.trainer.sess.run(self._tensors))
+
+    def _report(self, results: list[bytes]) -> None:
+        for summary, serialized in zip(self._summaries, results, strict=True):
+            self.trainer.monitors.put_summary(summary.parse(serialized))

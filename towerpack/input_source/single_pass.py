@@ -1,0 +1,106 @@
+"""Reading an input once from beginning to end, as validation does."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from towerpack.input_source.base import InputSource, make_placeholders, unwrapped
+from towerpack.input_source.datapoints import DatapointConverter, count_samples
+from towerpack.input_source.feed import FeedInput
+from towerpack.input_source.in_graph import GraphDatasetInput
+from towerpack.input_source.step_runner import StepRunner
+from towerpack.tfutils.private_api import SessionCallable, make_callable
+from towerpack.utils.interrupts import raise_if_interrupted, wait_interruptibly
+import tensorflow as tf
+
+# For each batch: its number of samples, and the values that its tower fetched.
+Results = Iterator[tuple[int, list[Any]]]
+
+
+class FlowPass:
+    """A dataflow's pass, with a batch for each tower in each call. The last call may use fewer towers."""
+
+    feeds_several_towers = True
+
+    def __init__(self, source: FeedInput):
+        self.source = source
+
+    def setup(self, signature: Sequence[tf.TensorSpec], owner: str) -> None:
+        self._signature = signature
+        self._convert = DatapointConverter(signature, owner)
+        self._slots: list[list[tf.Tensor]] = []
+        self._calls: dict[int, SessionCallable] = {}
+
+    def get_input_tensors(self) -> list[tf.Tensor]:
+        self._slots.append(make_placeholders(self._signature, "inputs"))
+        return self._slots[-1]
+
+    def run(self, session: tf.compat.v1.Session, fetches: Sequence[list[tf.Tensor]]) -> Results:
+        """`fetches` has a list for each tower."""
+        datapoints = enumerate(islice(self.source.ds, self.source.known_size()))
+        while group := wait_interruptibly(partial(self._next_group, datapoints)):
+            raise_if_interrupted()
+            towers, each = len(group), len(fetches[0])
+            if towers not in self._calls:
+                self._calls[towers] = make_callable(session, sum(fetches[:towers], []), sum(self._slots[:towers], []))
+            results = self._calls[towers](*sum(group, []))
+            for tower, arrays in enumerate(group):
+                yield count_samples(arrays), results[tower * each : (tower + 1) * each]
+
+    def _next_group(self, datapoints: Iterator[tuple[int, Any]]) -> list[list[Any]]:
+        return [self._convert(datapoint, number) for number, datapoint in islice(datapoints, len(self._slots))]
+
+    def state_dict(self) -> Any:
+        return self.source.ds.state_dict()
+
+    def load_state_dict(self, state: Any) -> None:
+        self.source.ds.load_state_dict(state)
+
+
+class GraphPass:
+    """A pass over tensors: `size()` batches, or until they run out."""
+
+    feeds_several_towers = False
+
+    def __init__(self, source: InputSource):
+        self.source = source
+        if isinstance(source, GraphDatasetInput):
+            source.repeats = False
+        elif source.known_size() is None:
+            raise ValueError(f"validation must know how many batches its {type(source).__name__} has; pass size=")
+
+    def setup(self, signature: Sequence[tf.TensorSpec], owner: str) -> None:
+        self.source.owner = owner
+        self.source.setup(signature)
+        self._runner: StepRunner | None = None
+
+    def get_input_tensors(self) -> list[tf.Tensor]:
+        tensors = self.source.get_input_tensors()
+        self._samples = next((tf.shape(tensor)[0] for tensor in tensors if tensor.shape.rank != 0), tf.constant(1))
+        return tensors
+
+    def run(self, session: tf.compat.v1.Session, fetches: Sequence[list[tf.Tensor]]) -> Results:
+        if self._runner is None:
+            self._runner = StepRunner(session, [self.source])
+        else:
+            self.source.open(session)
+        done, size = 0, self.source.known_size()
+        while size is None or done < size:
+            raise_if_interrupted()
+            try:
+                samples, *results = self._runner.run([self._samples, *fetches[0]])
+            except tf.errors.OutOfRangeError:
+                if size is not None:
+                    raise
+                return
+            done += 1
+            yield int(samples), results
+
+    def state_dict(self) -> Any:
+        return None
+
+
+def single_pass(data: Any) -> FlowPass | GraphPass:
+    source = unwrapped(data) if isinstance(data, InputSource) else FeedInput(data)
+    return FlowPass(source) if isinstance(source, FeedInput) else GraphPass(source)

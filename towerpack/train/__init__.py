@@ -1,0 +1,32 @@
+"""Trainers and their configuration."""
+
+from towerpack.callbacks.base import StopTraining
+from towerpack.train.base import Trainer
+from towerpack.train.config import AutoResumeTrainConfig, TrainConfig
+from towerpack.train.defaults import DEFAULT_CALLBACKS, DEFAULT_MONITORS
+from towerpack.train.launch import launch_train_with_config
+from towerpack.train.tower_trainer import SingleCostTrainer, TowerTrainer
+from towerpack.train.trainers import (
+    AsyncMultiGPUTrainer,
+    SimpleTrainer,
+    SyncMultiGPUTrainer,
+    SyncMultiGPUTrainerParameterServer,
+    SyncMultiGPUTrainerReplicated,
+)
+
+__all__ = [
+    "DEFAULT_CALLBACKS",
+    "DEFAULT_MONITORS",
+    "AsyncMultiGPUTrainer",
+    "AutoResumeTrainConfig",
+    "SimpleTrainer",
+    "SingleCostTrainer",
+    "StopTraining",
+    "SyncMultiGPUTrainer",
+    "SyncMultiGPUTrainerParameterServer",
+    "SyncMultiGPUTrainerReplicated",
+    "TowerTrainer",
+    "TrainConfig",
+    "Trainer",
+    "launch_train_with_config",
+]

@@ -1,0 +1,303 @@
+"""The base class of trainers."""
+
+import functools
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from towerpack.callbacks.base import Callback, check_callback, walk
+from towerpack.callbacks.monitors import MonitorBase, Monitors
+from towerpack.input_source.base import unwrapped
+from towerpack.tfutils.common import get_global_step_var
+from towerpack.tfutils.devices import count_cores
+from towerpack.tfutils.graph_notes import notes, noting_requested_names
+from towerpack.tfutils.graph_walk import needed_ops
+from towerpack.tfutils.model_utils import describe_trainable_vars
+from towerpack.tfutils.seeding import load_run_seed, seed_remaining_ops, seeded_graph
+from towerpack.tfutils.sesscreate import NewSessionCreator
+from towerpack.tfutils.sessinit import SessionInit
+from towerpack.train.callback_set import CallbackSet
+from towerpack.train.defaults import DEFAULT_CALLBACKS, DEFAULT_MONITORS
+from towerpack.train.epoch_report import EpochReport
+from towerpack.train.hooked_session import HookedSession
+from towerpack.train.loop import TrainLoop
+from towerpack.train.replicas import Replicas
+from towerpack.train.resume import VariableRestorer
+from towerpack.train.run import Run
+from towerpack.train.supervisor import Supervisor
+from towerpack.train.threads import is_small_step
+from towerpack.utils import onednn
+from towerpack.utils.file_commit import SetAside
+import tensorflow as tf
+
+
+def _loop_counter(name: str, meaning: str) -> Any:
+    return property(lambda trainer: getattr(trainer.loop, name), doc=meaning)
+
+
+class Trainer:
+    """Runs steps and callbacks. A subclass builds a graph in `__init__` and sets `train_op`, or overrides `run_step`.
+
+    With eager execution on, `__init__` and everything after it run in a graph of the trainer's own.
+    """
+
+    train_op: Any = None
+    is_chief = True
+    #: Whether the run continues from a checkpoint in its folder.
+    is_resumed = False
+    #: Each training tower's cost, where the trainer has such a thing.
+    costs: Sequence[tf.Tensor] = ()
+
+    sess: tf.compat.v1.Session
+    hooked_sess: HookedSession
+    monitors: Monitors
+    seed: int
+
+    global_step = _loop_counter("global_step", "Steps finished so far.")
+    epoch_num = _loop_counter("epoch_num", "The current epoch, from 1.")
+    local_step = _loop_counter("local_step", "The current step's place in its epoch, from 0.")
+    steps_per_epoch = _loop_counter("steps_per_epoch", "Steps in an epoch.")
+    starting_epoch = _loop_counter("starting_epoch", "The epoch of this process's first step.")
+    max_epoch = _loop_counter("max_epoch", "The last epoch.")
+
+    _graph: tf.Graph | None = None
+    _run: Run | None = None
+    _has_trained = False
+    _restorer: VariableRestorer | None = None
+    _is_small = False
+    _threads: int | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls):
+            cls.__init__ = _in_own_graph(vars(cls)["__init__"])  # type: ignore[method-assign]
+
+    # Made on first use, since subclasses often skip __init__.
+    loop = functools.cached_property(lambda self: TrainLoop())
+    _callbacks = functools.cached_property(lambda self: list[Callback]())
+    _step_ops = functools.cached_property(lambda self: list[tf.Operation]())
+    _replicas = functools.cached_property(lambda self: Replicas())
+    _set_aside = functools.cached_property(lambda self: SetAside())
+    _checkpoints_written = functools.cached_property(lambda self: set[Path]())
+
+    @property
+    def graph(self) -> tf.Graph:
+        """The graph that was the default when the trainer began to build, or with eager execution, its own."""
+        if self._graph is None or not (self._graph.version or self._run):
+            if not tf.executing_eagerly():
+                self._graph = tf.compat.v1.get_default_graph()
+            elif self._graph is None:
+                self._graph = tf.Graph()
+        return self._graph
+
+    @property
+    def global_batch_size(self) -> int | None:
+        """Samples in a step over all towers, once a dataflow has given a batch."""
+        sources = self._run.sources if self._run else []
+        samples = getattr(unwrapped(sources[0]), "samples_per_batch", None) if sources else None
+        return samples and samples * self._tower_count()
+
+    @property
+    def data_wait_share(self) -> float | None:
+        """The share of the last epoch's time that was spent waiting for a dataflow."""
+        return self._report.data_wait_share
+
+    def run_step(self) -> None:
+        """One step. An override may call `self.hooked_sess.run` any number of times."""
+        if self.train_op is None:
+            raise NotImplementedError(f"{type(self).__name__} must set self.train_op or override run_step()")
+        self.hooked_sess.run(self.train_op)
+
+    def register_callback(self, cb: Callback | Sequence[Callback]) -> None:
+        """Add one callback or several, before training."""
+        if hasattr(self, "monitors"):
+            raise RuntimeError("callbacks can be registered only before they are set up")
+        for callback in cb if isinstance(cb, Sequence) else [cb]:
+            if all(callback is not other for other in self._callbacks):
+                self._callbacks.append(check_callback(callback))
+
+    def add_step_op(self, op: Any) -> None:
+        """Run `op` in every call of `hooked_sess`, at no cost in Python."""
+        element = self.graph.as_graph_element(op)
+        self._step_ops.append(getattr(element, "op", element))
+
+    def train(
+        self,
+        callbacks: Sequence[Callback] | None = None,
+        monitors: Sequence[MonitorBase] | None = None,
+        session_creator: Any = None,
+        session_init: SessionInit | None = None,
+        steps_per_epoch: int | None = None,
+        starting_epoch: int = 1,
+        max_epoch: int = 9999999,
+        *,
+        seed: int | None = None,
+        resume: bool = False,
+    ) -> None:
+        """Set up the callbacks, make the session and run the loop. The arguments are TrainConfig's.
+
+        With `resume`, continue from the newest checkpoint, as AutoResumeTrainConfig does.
+        """
+        callbacks, monitors = list(callbacks or ()), list(monitors or ())
+        with self._running([*callbacks, *monitors], seed, resume):
+            self.setup_callbacks(callbacks, monitors)
+            self.initialize(session_creator, session_init)
+            self.main_loop(steps_per_epoch, starting_epoch, max_epoch)
+
+    def train_with_defaults(
+        self,
+        _sentinel: None = None,
+        callbacks: Sequence[Callback] | None = None,
+        monitors: Sequence[MonitorBase] | None = None,
+        extra_callbacks: Sequence[Callback] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """`train`, where `extra_callbacks` and `monitors` default as in TrainConfig."""
+        if _sentinel is not None:
+            raise TypeError("train_with_defaults takes keyword arguments only")
+        extra = DEFAULT_CALLBACKS() if extra_callbacks is None else extra_callbacks
+        self.train([*(callbacks or ()), *extra], DEFAULT_MONITORS() if monitors is None else monitors, **kwargs)
+
+    def setup_callbacks(self, callbacks: Sequence[Callback], monitors: Sequence[MonitorBase]) -> None:
+        """The first third of `train`: start the inputs, and let the callbacks add to the graph."""
+        self.register_callback([*callbacks, *monitors])
+        run = self._open_run(self._callbacks, None, False)
+        run.start_callbacks(self._callbacks)
+        for source in notes(self.graph).input_sources:
+            run.start_input(source)
+        self.monitors = Monitors([callback for callback in self._callbacks if isinstance(callback, MonitorBase)])
+        self._report = EpochReport(run.sources)
+        self._callback_set = CallbackSet([self.monitors, *self._callbacks, self._report])
+        with self._building():
+            get_global_step_var()
+            describe_trainable_vars()
+            # Monitors first, so that other callbacks can put values from the start.
+            for callback in sorted(self._callback_set.callbacks, key=lambda one: one.trigger_phase != "report"):
+                callback.setup_graph(self)  # type: ignore[arg-type]
+
+    def initialize(self, session_creator: Any = None, session_init: SessionInit | None = None) -> None:
+        """The second third of `train`: make the session, and give the variables their first values."""
+        run = self._open_run(self._callbacks, None, False)
+        with self.graph.as_default():
+            seed_remaining_ops(self.graph, self.seed)
+            if run.resume_point is not None:
+                self._restorer = VariableRestorer(run.resume_point.prefix)
+            self.sess = self._tuned(session_creator or NewSessionCreator(), run).create_session()
+            load_run_seed(self.sess, self.seed)
+            if self._restorer is not None:
+                self._restorer.restore(self.sess)
+            elif session_init is not None:
+                session_init.init(self.sess)
+            self._replicas.sync(self.sess)
+
+    def main_loop(self, steps_per_epoch: int | None, starting_epoch: int = 1, max_epoch: int = 9999999) -> None:
+        """The last third of `train`."""
+        with self._running(self._callbacks, None, False) as run, self.graph.as_default(), self.sess.as_default():
+            Supervisor(self, run).train(
+                steps_per_epoch if steps_per_epoch is None else whole_number("steps_per_epoch", steps_per_epoch, 1),
+                whole_number("starting_epoch", starting_epoch, 1),
+                whole_number("max_epoch", max_epoch, 0),
+            )
+
+    def _open_run(self, callbacks: Sequence[Callback], seed: int | None, resume: bool) -> Run:
+        if self._has_trained:
+            raise RuntimeError(f"this {type(self).__name__} has been used; make a new one to train again")
+        if self._run is None:
+            onednn.warn_if_too_late()
+            self._graph = self.graph
+            self._run = Run([check_callback(one) for one in (*self._callbacks, *callbacks)], seed, resume)
+            self.seed, self.is_resumed = self._run.seed, self._run.resume_point is not None
+        return self._run
+
+    @contextmanager
+    def _running(self, callbacks: Sequence[Callback], seed: int | None, resume: bool) -> Iterator[Run]:
+        """Opens the run if need be. Blocks nest; the first one to end closes the run."""
+        run = self._open_run(callbacks, seed, resume)
+        try:
+            yield run
+        finally:
+            self._has_trained = True
+            run.close()
+
+    @contextmanager
+    def _building(self) -> Iterator[None]:
+        graph = self.graph
+        notes(graph).driven_by_trainer = True
+        with graph.as_default(), noting_requested_names(graph):
+            if self._run is None:
+                yield
+            else:
+                with seeded_graph(graph, self.seed, self._run.first_step):
+                    yield
+
+    def _tuned(self, creator: Any, run: Run) -> Any:
+        """`creator`, set to a single thread if the step is tiny and the user has not chosen."""
+        if type(creator) is not NewSessionCreator or creator.target or self.train_op is None:
+            return creator
+        config = tf.compat.v1.ConfigProto()
+        config.MergeFrom(creator.config or config)
+        self._threads = config.intra_op_parallelism_threads or count_cores()
+        if config.intra_op_parallelism_threads or config.inter_op_parallelism_threads:
+            return creator
+        batch_size = run.sources[0].batch_size_hint() if run.sources else None
+        self._is_small = is_small_step(needed_ops([tf.group(self.train_op)]), batch_size)
+        if self._is_small:
+            self._threads = config.intra_op_parallelism_threads = 1
+        return NewSessionCreator(config=config)
+
+    def _conditions(self) -> dict[str, Any]:
+        """What must stay the same for a resumed run to be exact."""
+        return {
+            "trainer": type(self).__name__,
+            "number of towers": self._tower_count(),
+            "number of threads": self._threads,
+            "number of steps in an epoch": self.steps_per_epoch,
+            "TensorFlow version": tf.__version__,
+            "oneDNN setting": onednn.setting(),
+        }
+
+    def _snapshot(self) -> dict[str, Any]:
+        """All that a checkpoint holds besides the variables."""
+        return {
+            "seed": self.seed,
+            "conditions": self._conditions(),
+            "position": self.loop.position(),
+            "inputs": [source.state_dict() for source in (self._run.sources if self._run else ())],
+            "callbacks": self._callback_set.save_state(),
+        }
+
+    def _awaits_a_first_report(self) -> bool:
+        return any(callback._is_yet_to_run() for callback in walk(self._callbacks))
+
+    def _has_plain_step(self) -> bool:
+        return type(self).run_step is Trainer.run_step and self.train_op is not None
+
+    def _tower_count(self) -> int:
+        return 1
+
+    def _find_fetch(self, name: str) -> Any:
+        return self.graph.as_graph_element(name)
+
+    def _inference_device(self, device: int) -> str:
+        return ""
+
+    def _session_is_ready(self) -> None:
+        pass
+
+
+def _in_own_graph(initialize: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(initialize)
+    def wrapper(self: Trainer, *args: Any, **kwargs: Any) -> None:
+        with self._building():
+            initialize(self, *args, **kwargs)
+
+    return wrapper
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """Old programs compute these with `/`, so 100.0 is taken as 100."""
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not least <= float(value) < 2**63:
+        raise ValueError(f"{name} is {value!r}, but must be a number of at least {least}")
+    return int(float(value))

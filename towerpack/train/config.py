@@ -1,0 +1,109 @@
+"""What to train, on what, and for how long."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from towerpack.callbacks.base import Callback, check_callback
+from towerpack.callbacks.monitors import MonitorBase
+from towerpack.input_source import InputSource
+from towerpack.model_desc import ModelDescBase
+from towerpack.tfutils.sessinit import JustCurrentSession, SessionInit
+from towerpack.train.base import whole_number
+from towerpack.utils.argtools import aliases
+from towerpack.utils.seeds import check_seed
+import tensorflow as tf
+
+
+class TrainConfig:
+    """The arguments of `launch_train_with_config`. Each is an attribute that may be changed until the launch.
+
+    Args:
+        dataflow: the batches, one for each tower in each step; the fastest input is chosen for it.
+        data: an InputSource, instead of `dataflow`.
+        model: a ModelDesc.
+        callbacks: your callbacks.
+        extra_callbacks: by default DEFAULT_CALLBACKS(): summaries and the progress bar.
+        monitors: by default DEFAULT_MONITORS(): TensorBoard, stat.json and the terminal.
+        session_creator: makes the session; by default NewSessionCreator(config=session_config).
+        session_config: a `tf.compat.v1.ConfigProto`.
+        session_init: loads the first weights, as SmartInit(path) does.
+        starting_epoch: the number of the first epoch.
+        steps_per_epoch: by default one pass: `len(data) // towers`.
+        max_epoch: the number of the last epoch.
+        seed: decides the first weights, dropout and the data's order. By default `fix_rng_seed`'s, else a fresh one.
+    """
+
+    @aliases(dataset="dataflow", step_per_epoch="steps_per_epoch")
+    def __init__(
+        self,
+        dataflow: Any = None,
+        data: InputSource | None = None,
+        model: ModelDescBase | None = None,
+        callbacks: Sequence[Callback] | None = None,
+        extra_callbacks: Sequence[Callback] | None = None,
+        monitors: Sequence[MonitorBase] | None = None,
+        session_creator: Any = None,
+        session_config: tf.compat.v1.ConfigProto | None = None,
+        session_init: SessionInit | None = None,
+        starting_epoch: int = 1,
+        steps_per_epoch: int | None = None,
+        max_epoch: int = 99999,
+        *,
+        seed: int | None = None,
+    ):
+        self.dataflow = dataflow
+        self.data = data
+        self.model = model
+        self.callbacks = [] if callbacks is None else callbacks
+        self.extra_callbacks = extra_callbacks
+        self.monitors = monitors
+        self.session_creator = session_creator
+        self.session_config = session_config
+        self.session_init = session_init
+        self.starting_epoch = starting_epoch
+        self.steps_per_epoch = steps_per_epoch
+        self.max_epoch = max_epoch
+        self.seed = seed
+        self._check()
+
+    def _check(self) -> None:
+        for first, second in (("dataflow", "data"), ("session_creator", "session_config")):
+            if getattr(self, first) is not None and getattr(self, second) is not None:
+                raise ValueError(f"TrainConfig has both {first}= and {second}=; give only one")
+        _check_type("model", self.model, ModelDescBase, "an instance of your ModelDesc subclass")
+        _check_type("session_init", self.session_init, SessionInit, "a loader, such as SmartInit(path)")
+        _check_type("session_config", self.session_config, tf.compat.v1.ConfigProto, "a tf.compat.v1.ConfigProto")
+        for name in ("callbacks", "extra_callbacks", "monitors"):
+            _check_type(name, getattr(self, name), list | tuple, "a list")
+            for callback in getattr(self, name) or ():
+                check_callback(callback)
+        whole_number("starting_epoch", self.starting_epoch, 1)
+        whole_number("max_epoch", self.max_epoch, 0)
+        if self.steps_per_epoch is not None:
+            whole_number("steps_per_epoch", self.steps_per_epoch, 1)
+        if self.seed is not None:
+            check_seed(self.seed)
+
+    def _resumes(self) -> bool:
+        return False
+
+
+class AutoResumeTrainConfig(TrainConfig):
+    """A TrainConfig whose run continues from the newest checkpoint in its folder, if there is one.
+
+    `session_init` and `starting_epoch` then apply only to the first launch. With `always_resume=False`, giving either
+    turns resuming off.
+    """
+
+    def __init__(self, always_resume: bool = True, **kwargs: Any):
+        super().__init__(**kwargs)
+        self.always_resume = always_resume
+
+    def _resumes(self) -> bool:
+        loads_weights = self.session_init is not None and type(self.session_init) is not JustCurrentSession
+        return self.always_resume or not (loads_weights or self.starting_epoch != 1)
+
+
+def _check_type(name: str, value: Any, kind: Any, wanted: str) -> None:
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(f"TrainConfig's {name} must be {wanted}, not {value!r:.200}")

@@ -1,0 +1,63 @@
+"""Training a ModelDesc from a TrainConfig."""
+
+from typing import Any
+
+from towerpack.input_source import FeedInput, InputSource, QueueInput, StagingInput
+from towerpack.input_source.datapoints import as_dataflow, is_tied_to_steps
+from towerpack.model_desc import ModelDesc
+from towerpack.tfutils.sesscreate import NewSessionCreator
+from towerpack.train.base import Trainer
+from towerpack.train.config import TrainConfig
+from towerpack.train.defaults import DEFAULT_CALLBACKS, DEFAULT_MONITORS
+from towerpack.train.tower_trainer import SingleCostTrainer
+from towerpack.utils.gpu import get_num_gpu
+
+
+def launch_train_with_config(config: TrainConfig, trainer: Trainer) -> None:
+    """Build `config.model` with `trainer`, and train it. Returns when training ends; any failure is raised."""
+    if not isinstance(config, TrainConfig) or not isinstance(trainer, Trainer):
+        raise TypeError(
+            f"launch_train_with_config takes a TrainConfig and a trainer such as SimpleTrainer(), not {config!r} "
+            f"and {trainer!r}"
+        )
+    config._check()
+    extra_callbacks = DEFAULT_CALLBACKS() if config.extra_callbacks is None else config.extra_callbacks
+    callbacks = [*(config.callbacks or ()), *extra_callbacks]
+    monitors = DEFAULT_MONITORS() if config.monitors is None else config.monitors
+    with trainer._running([*callbacks, *monitors], config.seed, config._resumes()) as run:
+        if isinstance(trainer, SingleCostTrainer) and trainer.train_op is None:
+            model, source = _model_of(config), _input_of(config)
+            # Workers start before anything is built, while they can still be forked.
+            run.start_callbacks([*trainer._callbacks, *callbacks])
+            run.start_input(source)
+            tower_func = model.get_tower_func()
+            trainer.setup_graph(tower_func.input_signature, source, tower_func, model.get_optimizer)
+        elif config.model is not None and trainer.train_op is None and type(trainer).run_step is Trainer.run_step:
+            raise TypeError(f"{type(trainer).__name__} cannot build a model; use a SingleCostTrainer, or set train_op")
+        trainer.train(
+            callbacks,
+            monitors,
+            config.session_creator or NewSessionCreator(config=config.session_config),
+            config.session_init,
+            config.steps_per_epoch,
+            config.starting_epoch,
+            config.max_epoch,
+        )
+
+
+def _model_of(config: TrainConfig) -> ModelDesc:
+    if not isinstance(config.model, ModelDesc):
+        raise TypeError(f"TrainConfig's model must be a ModelDesc, which has an optimizer, not {config.model!r}")
+    return config.model
+
+
+def _input_of(config: TrainConfig) -> InputSource:
+    data: Any = config.dataflow if config.data is None else config.data
+    if data is None:
+        raise ValueError("TrainConfig has no input; give it dataflow= or data=")
+    if isinstance(data, InputSource):
+        return data
+    flow = as_dataflow(data)
+    if is_tied_to_steps(flow):
+        return FeedInput(flow)
+    return StagingInput(QueueInput(flow)) if get_num_gpu() else QueueInput(flow)

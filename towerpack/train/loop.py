@@ -1,0 +1,104 @@
+"""The training loop. It knows nothing of models or data, and can say exactly where it is."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from towerpack.callbacks.base import Callback, StopTraining
+from towerpack.train.callback_set import CallbackSet
+from towerpack.utils.interrupts import Interrupted, raise_if_interrupted
+
+# An epoch's rounds of callbacks, in order. A trigger_step round follows each step.
+_ROUNDS = ("before_epoch", "trigger_step", "after_epoch", "trigger_epoch")
+
+
+class TrainLoop:
+    def __init__(self) -> None:
+        self.steps_per_epoch = self.starting_epoch = self.max_epoch = 0
+        self.epoch_num = self.global_step = 0
+        self.local_step = -1
+        self.stop_request: StopTraining | None = None
+        self._steps_in_epoch = 0
+        # The round under way, its callbacks, and how many of them have been called.
+        self._round = "trigger_epoch"
+        self._queue: list[Callback] = []
+        self._called = 0
+
+    def prepare(self, callbacks: CallbackSet, steps_per_epoch: int, starting_epoch: int, max_epoch: int) -> None:
+        self._callbacks = callbacks
+        self._users = {name: callbacks.using(name) for name in _ROUNDS}
+        self.steps_per_epoch, self.starting_epoch, self.max_epoch = steps_per_epoch, starting_epoch, max_epoch
+        self.epoch_num = starting_epoch - 1
+
+    @property
+    def inside_epoch(self) -> bool:
+        """Whether this epoch's `before_epoch` hooks have run, and its `after_epoch` ones have not all."""
+        return self._round in ("trigger_step", "after_epoch")
+
+    def position(self) -> dict[str, Any]:
+        return {
+            "epoch_num": self.epoch_num,
+            "global_step": self.global_step,
+            "steps_in_epoch": self._steps_in_epoch,
+            "round": self._round,
+            "yet_to_call": [self._callbacks.key_of(callback) for callback in self._queue[self._called :]],
+        }
+
+    def seek(self, position: Mapping[str, Any]) -> None:
+        self.epoch_num, self.global_step = position["epoch_num"], position["global_step"]
+        self._steps_in_epoch, self._round = position["steps_in_epoch"], position["round"]
+        self.local_step = self._steps_in_epoch - 1
+        self.starting_epoch = self.epoch_num + (self._round == "trigger_epoch")
+        waiting = position["yet_to_call"]
+        self._queue = [user for user in self._users[self._round] if self._callbacks.key_of(user) in waiting]
+        self._called = 0
+
+    def count_step(self) -> None:
+        """Called once a step has changed the variables."""
+        self.global_step += 1
+        self._steps_in_epoch += 1
+        self._begin("trigger_step")
+
+    def run(self, run_step: Callable[[], None]) -> None:
+        """Train until `max_epoch` ends or a callback asks to stop. Raises Interrupted after a signal."""
+        while True:
+            self._finish_round()
+            if self._round in ("before_epoch", "trigger_step") and self._steps_in_epoch >= self.steps_per_epoch:
+                self._begin("after_epoch")
+            elif self._round == "after_epoch":
+                self._begin("trigger_epoch")
+            elif self.stop_request is not None or self._next_epoch() > self.max_epoch:
+                return
+            elif self._round == "trigger_epoch":
+                raise_if_interrupted()
+                self.epoch_num, self._steps_in_epoch, self.local_step = self.epoch_num + 1, 0, -1
+                self._begin("before_epoch")
+            else:
+                raise_if_interrupted()
+                self._step(run_step)
+
+    def _next_epoch(self) -> int:
+        """The epoch that the next step belongs to."""
+        return self.epoch_num + (self._round == "trigger_epoch")
+
+    def _step(self, run_step: Callable[[], None]) -> None:
+        self.local_step = self._steps_in_epoch
+        try:
+            run_step()
+        except StopTraining as request:
+            self.stop_request = request
+
+    def _begin(self, name: str) -> None:
+        self._round, self._queue, self._called = name, self._users[name], 0
+
+    def _finish_round(self) -> None:
+        name, queue = self._round, self._queue
+        while self._called < len(queue):
+            # Counted first, so that a checkpoint does not list the callback that is writing it.
+            self._called += 1
+            try:
+                getattr(queue[self._called - 1], name)()
+            except StopTraining as request:
+                self.stop_request = request
+            except Interrupted:
+                self._called -= 1
+                raise

@@ -1,0 +1,129 @@
+"""The copies that later towers hold of the main tower's variables."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from towerpack.tfutils.graph_notes import users_name, without_towers
+from towerpack.tfutils.graph_walk import needed_ops, variable_writers
+from towerpack.tfutils.private_api import SessionCallable, make_callable
+from towerpack.tfutils.tower import TowerContext, refuse_late_variables
+import tensorflow as tf
+
+_Keys = tf.compat.v1.GraphKeys
+_MAIN_VARIABLES_ONLY = (
+    _Keys.GLOBAL_VARIABLES,
+    _Keys.TRAINABLE_VARIABLES,
+    _Keys.MODEL_VARIABLES,
+    _Keys.MOVING_AVERAGE_VARIABLES,
+)
+
+
+class Replicas:
+    """Replicas are local variables: checkpoints, loaders and callbacks see only the originals."""
+
+    def __init__(self) -> None:
+        self._originals: dict[str, tf.Variable] = {}
+        self._copies: dict[str, dict[int, tf.Variable]] = {}
+        self._original_names: dict[str, str] = {}
+        self._sync: SessionCallable | None = None
+
+    def names(self) -> list[str]:
+        """The names of the originals."""
+        return list(self._copies)
+
+    def original_name(self, variable: tf.Variable) -> str:
+        return self._original_names.get(variable.op.name, variable.op.name)
+
+    def copy_in(self, tower: int, original: tf.Variable) -> tf.Variable | None:
+        return original if tower == 0 else self._copies.get(original.op.name, {}).get(tower)
+
+    def add(self, tower: int, pairs: Iterable[tuple[tf.Variable, tf.Variable]]) -> None:
+        """Register (original, replica) pairs."""
+        added = []
+        for original, replica in pairs:
+            if not original.shape.is_compatible_with(replica.shape):
+                raise ValueError(
+                    f"variable {original.op.name!r} has shape {original.shape} in the first tower but "
+                    f"{replica.shape} in tower {tower}; all towers must build the same model"
+                )
+            self._originals[original.op.name] = original
+            self._copies.setdefault(original.op.name, {})[tower] = replica
+            self._original_names[replica.op.name] = original.op.name
+            added.append(replica)
+        ids = {id(replica) for replica in added}
+        for key in _MAIN_VARIABLES_ONLY:
+            variables = tf.compat.v1.get_collection_ref(key)
+            variables[:] = [variable for variable in variables if id(variable) not in ids]
+        tf.compat.v1.get_collection_ref(_Keys.LOCAL_VARIABLES).extend(added)
+
+    def adopt(self, context: TowerContext) -> None:
+        """Pair the variables that a tower has made with the main tower's, by name."""
+        graph = tf.compat.v1.get_default_graph()
+        own = context.get_collection_in_tower(_Keys.GLOBAL_VARIABLES)
+        own_ids = {id(variable) for variable in own}
+        originals = {v.op.name: v for v in tf.compat.v1.global_variables() if id(v) not in own_ids}
+        pairs, late = [], []
+        for variable in own:
+            name = variable.op.name
+            original = originals.get(without_towers(name, graph), originals.get(users_name(name, graph)))
+            if original is not None:
+                pairs.append((original, variable))
+            elif variable.trainable:
+                late.append(variable)
+        refuse_late_variables(context, late)
+        self.add(context.index, pairs)
+
+    def complete(self, tower: int, originals: Sequence[tf.Variable]) -> list[tf.Variable]:
+        """The tower's copy of each variable. Those that it lacks are made, so that all towers update alike."""
+        made = [
+            (original, _copy_of(original, f"tower{tower}/{original.op.name}"))
+            for original in originals
+            if self.copy_in(tower, original) is None
+        ]
+        self.add(tower, made)
+        return [self.copy_in(tower, original) for original in originals]
+
+    def follow(self, step: tf.Operation, kept_equal: Iterable[tf.Variable]) -> tf.Operation:
+        """`step`, and then copying whatever else it changes, such as moving statistics, from the originals."""
+        written = set(variable_writers(needed_ops([step])))
+        skipped = {variable.op.name for variable in kept_equal}
+        names = [
+            name
+            for name, copies in self._copies.items()
+            if name not in skipped and not written.isdisjoint([name, *(one.op.name for one in copies.values())])
+        ]
+        with tf.control_dependencies([step]):
+            return self._copy_op(names)
+
+    def sync(self, session: tf.compat.v1.Session) -> None:
+        """Give every replica its original's value."""
+        if self._copies:
+            self._sync = self._sync or make_callable(session, [], [], [self._copy_op(self._copies)])
+            self._sync()
+
+    def _copy_op(self, names: Iterable[str]) -> tf.Operation:
+        with tf.name_scope("sync_replicas"):
+            assignments = []
+            for name in names:
+                value = self._originals[name].read_value()
+                assignments += [tf.compat.v1.assign(replica, value) for replica in self._copies[name].values()]
+            return tf.group(assignments)
+
+
+def _copy_of(original: tf.Variable, name: str) -> tf.Variable:
+    return tf.compat.v1.Variable(lambda: tf.zeros(original.shape, original.dtype.base_dtype), name=name)
+
+
+def clone_optimizer(optimizer: Any) -> Any:
+    """A copy of an unused optimizer with slots of its own, which shares hyper-parameter tensors.
+
+    One optimizer used for each tower would advance its counters, such as Adam's powers, once for each.
+    """
+    clone = copy.copy(optimizer)
+    for name, value in vars(optimizer).items():
+        if hasattr(value, "apply_gradients"):
+            vars(clone)[name] = clone_optimizer(value)
+        elif isinstance(value, dict | list | set):
+            vars(clone)[name] = copy.copy(value)
+    return clone

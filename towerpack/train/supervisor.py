@@ -1,0 +1,193 @@
+"""Takes a trainer with a session through the loop: starting or resuming, signals, and ending."""
+
+import signal
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from towerpack.callbacks.base import Callback, StopTraining, walk
+from towerpack.callbacks.savers import ModelSaver
+from towerpack.dataflow.base import DataFlowTerminated
+from towerpack.input_source.step_runner import StepRunner
+from towerpack.tfutils.common import get_global_step_var
+from towerpack.tfutils.graph_walk import needed_ops, variable_writers
+from towerpack.tfutils.private_api import make_callable
+from towerpack.train.hooked_session import HookedSession
+from towerpack.train.resume import changed_conditions
+from towerpack.train.run import Run
+from towerpack.train.watched_session import SessionWatcher
+from towerpack.utils import logger
+from towerpack.utils.interrupts import Interrupted, catching_signals, pending_signal
+import tensorflow as tf
+
+if TYPE_CHECKING:
+    from towerpack.train.base import Trainer
+
+
+class Supervisor:
+    def __init__(self, trainer: "Trainer", run: Run):
+        self._trainer, self._run = trainer, run
+        self._loop, self._callbacks, self._session = trainer.loop, trainer._callback_set, trainer.sess
+        self._started: list[Callback] = []
+
+    def train(self, steps_per_epoch: int | None, starting_epoch: int, max_epoch: int) -> None:
+        # A tiny step runs in the calling thread.
+        options = tf.compat.v1.RunOptions(inter_op_thread_pool=-1) if self._trainer._is_small else None
+        runner = StepRunner(self._session, self._run.sources, find=self._trainer._find_fetch, options=options)
+        self._find_start(steps_per_epoch or self._steps_in_one_pass(), starting_epoch, max_epoch)
+        run_step = self._prepare_step(runner)
+        with catching_signals():
+            try:
+                self._begin()
+                self._train_and_save(run_step)
+            except Interrupted:
+                self._end()
+            except BaseException:
+                self._end(after_failure=True)
+                raise
+            else:
+                self._end()
+            number = pending_signal()
+        if number is not None:
+            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    def _steps_in_one_pass(self) -> int:
+        size = self._run.sources[0].known_size() if self._run.sources else None
+        if size is None:
+            raise ValueError("the input does not know its length; pass steps_per_epoch=, or give the dataflow __len__")
+        if size == 0:
+            raise ValueError("the dataflow is empty; check its source, and that it has at least one whole batch")
+        return max(size // self._trainer._tower_count(), 1)
+
+    def _find_start(self, steps_per_epoch: int, starting_epoch: int, max_epoch: int) -> None:
+        point, state = self._run.resume_point, self._run.state
+        if point is not None and not state:
+            starting_epoch = point.finished_epochs(steps_per_epoch) + 1
+        self._loop.prepare(self._callbacks, steps_per_epoch, starting_epoch, max_epoch)
+        self._loop.global_step = int(self._session.run(get_global_step_var()))
+        if state:
+            self._loop.seek(state["position"])
+        logger.info(f"Seed {self._run.seed}; {steps_per_epoch} steps in an epoch.")
+        if point is None:
+            return
+        logger.info(f"Resuming from {point.prefix}: epoch {self._loop.starting_epoch}, step {self._loop.global_step}.")
+        reasons = ["the checkpoint holds only variables"]
+        if state:
+            reasons = changed_conditions(state["conditions"], self._trainer._conditions()) + self._run.inexact_reasons
+            if self._trainer._restorer is not None and (reason := self._trainer._restorer.inexact_reason()):
+                reasons.append(reason)
+        if reasons:
+            logger.warning(f"The run carries on, but is no longer exact: {'; '.join(reasons)}.")
+
+    def _prepare_step(self, runner: StepRunner) -> Callable[[], None]:
+        trainer, loop, session = self._trainer, self._loop, self._session
+        self._watcher = SessionWatcher(runner, trainer._replicas.names(), lambda: trainer._replicas.sync(session))
+        self._run.callback(self._watcher.release)
+        before, after = self._callbacks.using("before_run"), self._callbacks.using("after_run")
+        hooked = HookedSession(runner, self._watcher, before, after, trainer._step_ops, loop.count_step)
+        trainer.hooked_sess = hooked
+        trainer._session_is_ready()
+        step_variable = get_global_step_var()
+
+        def run_plain_step() -> None:
+            hooked.starts_step = True
+            trainer.run_step()
+
+        if trainer._has_plain_step():
+            train_op = tf.group(trainer.train_op)
+            if step_variable.op.name not in variable_writers(needed_ops([train_op])):
+                with tf.control_dependencies([train_op, *trainer._step_ops]):
+                    hooked.first_call_ops.append(tf.group(tf.compat.v1.assign_add(step_variable, 1)))
+            return run_plain_step
+
+        # Nobody knows which call of a custom step is its last, so the variable is set in a call of its own.
+        new_step = tf.compat.v1.placeholder(step_variable.dtype.base_dtype, [])
+        set_step = make_callable(session, [], [new_step], [tf.group(tf.compat.v1.assign(step_variable, new_step))])
+        as_array = step_variable.dtype.as_numpy_dtype
+
+        def run_custom_step() -> None:
+            try:
+                run_plain_step()
+                if hooked.starts_step:
+                    hooked.starts_step = False
+                    loop.count_step()
+            finally:
+                set_step(as_array(loop.global_step))
+
+        return run_custom_step
+
+    def _begin(self) -> None:
+        saved = self._run.state.get("callbacks")
+        if saved is None:
+            self._call_before_train()
+            self._callbacks.save_state()  # state that cannot be stored should fail now, not after an epoch
+            return
+        # The unbroken run did not call these hooks here, so whatever they report or change is undone.
+        self._callbacks.load_state(saved)
+        with self._trainer.monitors._muting():
+            self._call_before_train()
+            for callback in self._callbacks.using("before_epoch") if self._loop.inside_epoch else ():
+                self._call_deferring_stop(callback.before_epoch)
+        if self._watcher.written and self._trainer._restorer is not None:
+            self._trainer._restorer.restore(self._session)
+        self._callbacks.load_state(saved)
+
+    def _call_before_train(self) -> None:
+        self._started = [callback for callback in self._callbacks.callbacks if not callback._uses_hook("before_train")]
+        for callback in self._callbacks.using("before_train"):
+            self._started.append(callback)
+            self._call_deferring_stop(callback.before_train)
+
+    def _call_deferring_stop(self, hook: Callable[[], None]) -> None:
+        try:
+            hook()
+        except StopTraining as request:
+            self._loop.stop_request = request
+
+    def _train_and_save(self, run_step: Callable[[], None]) -> None:
+        start, began = self._loop.position(), time.monotonic()
+        try:
+            self._loop.run(run_step)
+        except DataFlowTerminated as ending:
+            self._loop.stop_request = StopTraining(f"the dataflow ended ({ending})")
+        except Interrupted:
+            logger.warning(f"Stopped by {signal.Signals(pending_signal() or 0).name} at step {self._loop.global_step}.")
+            if self._loop.position() != start:
+                self._save_now(even_without_a_saver=True)
+            return
+        if self._loop.stop_request is None:
+            logger.info(f"Training has finished, in {time.monotonic() - began:.1f} s.")
+            return
+        logger.info(f"Training was stopped: {str(self._loop.stop_request) or 'a callback asked for it'}.")
+        if self._loop.global_step != start["global_step"]:
+            self._save_now(even_without_a_saver=False)
+
+    def _save_now(self, even_without_a_saver: bool) -> None:
+        saver: Any = next((one for one in walk(self._callbacks.callbacks) if isinstance(one, ModelSaver)), None)
+        if saver is None:
+            if not even_without_a_saver:
+                return
+            if logger.get_logger_dir() is None:
+                logger.warning("Nothing was saved, since there is neither a ModelSaver nor a log folder.")
+                return
+            saver = ModelSaver()
+            saver.setup_graph(self._trainer)
+            saver.before_train()
+        saver.trigger()
+
+    def _end(self, after_failure: bool = False) -> None:
+        """Call every `after_train`. An error in one must not hide the run's own, or keep the others from running."""
+        first_error = None
+        for callback in self._callbacks.using("after_train"):
+            if not any(callback is started for started in self._started):
+                continue
+            try:
+                callback.after_train()
+            except (StopTraining, Interrupted):
+                pass
+            except Exception as error:
+                if after_failure or first_error is not None:
+                    logger.exception(f"{type(callback).__name__}.after_train failed as well:")
+                first_error = first_error or error
+        if first_error is not None and not after_failure:
+            raise first_error

@@ -1,0 +1,144 @@
+"""Trainers whose model is a tower function."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from towerpack.callbacks.base import Callback
+from towerpack.input_source.base import InputSource, make_placeholders
+from towerpack.predict.online import OnlinePredictor
+from towerpack.tfutils.common import find_element, get_global_step_var
+from towerpack.tfutils.devices import count_gpus, tower_devices
+from towerpack.tfutils.tower import TowerContext, TowerFunc, TowerTensorHandles, get_current_tower_context
+from towerpack.train.base import Trainer
+from towerpack.train.cost_checks import check_cost, check_optimizer, warn_of_unused_regularizers
+import tensorflow as tf
+
+GradientsAndVariables = list[tuple[Any, tf.Variable]]
+
+
+class TowerTrainer(Trainer):
+    """A trainer that sets `tower_func`, which gives it named tensors, validation and predictors."""
+
+    _tower_func: TowerFunc | None = None
+    _predictors = functools.cached_property(lambda self: list[OnlinePredictor]())
+    _predictor_towers = functools.cached_property(lambda self: dict[str, Any]())
+
+    @property
+    def tower_func(self) -> TowerFunc:
+        if self._tower_func is None:
+            raise AttributeError(f"{type(self).__name__} has no tower_func yet; set it to a TowerFunc")
+        return self._tower_func
+
+    @tower_func.setter
+    def tower_func(self, tower_func: TowerFunc) -> None:
+        if not isinstance(tower_func, TowerFunc):
+            raise TypeError(f"tower_func must be TowerFunc(function, input_signature), not {tower_func!r}")
+        self._tower_func = tower_func
+
+    @property
+    def input_signature(self) -> list[tf.TensorSpec]:
+        return self.tower_func.input_signature
+
+    @property
+    def towers(self) -> TowerTensorHandles:
+        """The towers built so far: `trainer.towers.training()[0]["loss"]`."""
+        return self.tower_func.towers
+
+    def get_predictor(
+        self, input_names: Sequence[str], output_names: Sequence[str], device: int = 0
+    ) -> OnlinePredictor:
+        """A function from the named inputs to the named outputs, on an inference tower with the current weights.
+
+        `device` is a GPU's number, or -1 for the CPU. Best called in a callback's `_setup_graph`.
+        """
+        name = f"tower-pred-{device}" if device >= 0 else "tower-pred-cpu"
+        if name not in self._predictor_towers:
+            with self._building(), self.graph.name_scope(None), tf.device(self._inference_device(device)):
+                inputs = make_placeholders(self.input_signature, f"{name}-inputs")
+                with TowerContext(name, is_training=False):
+                    self.tower_func(*inputs)
+            self._predictor_towers[name] = self.towers[-1]
+        tower = self._predictor_towers[name]
+        predictor = OnlinePredictor(
+            tower.get_tensors(input_names), tower.get_tensors(output_names), sess=getattr(self, "sess", None)
+        )
+        self._predictors.append(predictor)
+        return predictor
+
+    def _session_is_ready(self) -> None:
+        for predictor in self._predictors:
+            predictor.sess = self.sess
+
+    def _tower_count(self) -> int:
+        return max(len(self.towers.training()), 1) if self._tower_func else 1
+
+    def _inference_device(self, device: int) -> str:
+        return tower_devices([device])[0] if device >= 0 and count_gpus() else "/device:CPU:0"
+
+    def _find_fetch(self, name: str) -> Any:
+        """A name in the graph, or else in the main training tower."""
+        found = find_element(self.graph, name)
+        is_value = found is not None and (isinstance(found, tf.Tensor) and found.dtype != tf.resource)
+        if is_value or not self._tower_func or not self.towers.training():
+            return super()._find_fetch(name)
+        if isinstance(found, tf.Operation) and not found.outputs:
+            return found
+        return self.towers.training()[0][name]
+
+
+class SingleCostTrainer(TowerTrainer):
+    """A trainer for one cost and one optimizer. A subclass defines `_setup_graph`."""
+
+    def setup_graph(
+        self,
+        input_signature: Sequence[tf.TensorSpec],
+        input: InputSource,
+        get_cost_fn: Callable[..., tf.Tensor],
+        get_opt_fn: Callable[[], Any],
+    ) -> None:
+        """Build the training towers and `train_op`. `get_cost_fn` takes the input tensors and returns the cost."""
+        self.tower_func = TowerFunc(get_cost_fn, input_signature)
+        self.tower_func.owner = input.owner = getattr(get_cost_fn, "owner", TowerFunc.owner)
+        self.costs = []
+
+        @functools.cache
+        def get_optimizer() -> Any:
+            # It is first needed inside the main tower, but belongs to none.
+            with self.graph.name_scope(None), tf.device(None):
+                return check_optimizer(get_opt_fn(), self.tower_func.owner)
+
+        with self._building():
+            get_global_step_var()
+            if not input.setup_done():
+                self.register_callback(input.setup(self.input_signature))
+            self.register_callback(self._setup_graph(input, self.tower_func, get_optimizer) or [])
+
+    def _setup_graph(
+        self, input: InputSource, get_cost_fn: TowerFunc, get_opt_fn: Callable[[], Any]
+    ) -> Sequence[Callback] | None:
+        """Set `self.train_op`, and return any callbacks that it needs."""
+        raise NotImplementedError(f"{type(self).__name__} must define _setup_graph(input, get_cost_fn, get_opt_fn)")
+
+    def _make_get_grad_fn(
+        self, input: InputSource, get_cost_fn: TowerFunc, get_opt_fn: Callable[[], Any]
+    ) -> Callable[[], GradientsAndVariables]:
+        """A function to call inside each TowerContext: it builds the tower and returns (gradient, variable) pairs."""
+
+        def get_gradients() -> GradientsAndVariables:
+            context = get_current_tower_context()
+            earlier = context._before.get(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES, []) if context else []
+            cost = check_cost(get_cost_fn(*input.get_input_tensors()), self.tower_func.owner)
+            self.costs = [*self.costs, cost]
+            if len(self.costs) == 1:
+                warn_of_unused_regularizers(cost)
+            # A tower with variables of its own may still use some of the main tower's, such as a Keras layer's.
+            variables = list({id(v): v for v in (*earlier, *tf.compat.v1.trainable_variables())}.values())
+            if not variables:
+                raise ValueError(f"{self.tower_func.owner} has no trainable variables, so there is nothing to train")
+            pairs = get_opt_fn().compute_gradients(
+                cost, var_list=variables, gate_gradients=0, colocate_gradients_with_ops=True
+            )
+            return [(gradient, variable) for gradient, variable in pairs if gradient is not None]
+
+        return get_gradients

@@ -1,0 +1,129 @@
+"""Turning SIGTERM and Ctrl-C into a request to stop where stopping is safe."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_PATIENCE = 1.0  # seconds that a wait for data may go on, so that a dataflow is rarely cut off in mid-item
+_ECHO = 0.02  # a launcher may pass on a Ctrl-C that the terminal has already delivered
+
+
+class Interrupted(BaseException):
+    """A signal asked the run to stop. Not an Exception, so that users' handlers let it through."""
+
+
+class _Requests:
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        self.since = 0.0
+        self.waiting = False
+        self.catching = False
+
+
+_requests = _Requests()
+
+
+def pending_signal() -> int | None:
+    return _requests.signal
+
+
+def raise_if_interrupted() -> None:
+    if _requests.signal is not None:
+        raise Interrupted
+
+
+def wait_interruptibly(wait: Callable[[], _Result]) -> _Result:
+    """Call `wait`, which a signal may cut short with Interrupted."""
+    try:
+        _requests.waiting = True
+        return wait()
+    except Exception as error:
+        # A signal to the whole process group also kills any processes of the user's own that we were waiting for.
+        if _requests.signal is not None:
+            raise Interrupted from error
+        raise
+    finally:
+        _requests.waiting = False
+
+
+def _note(number: int, frame: Any) -> None:
+    if _requests.signal is None:
+        _requests.signal, _requests.since = number, time.monotonic()
+    elif number == signal.SIGINT and "ipykernel" in sys.modules:
+        raise KeyboardInterrupt
+    elif _requests.waiting and time.monotonic() - _requests.since >= _PATIENCE:
+        _requests.waiting = False
+        raise Interrupted
+
+
+def _watch(wakeups: socket.socket, main_thread: int) -> None:
+    """Python handles signals only between its own instructions; this thread hears them during a long op too."""
+    first_ctrl_c = None
+    wakeups.settimeout(_PATIENCE / 4)
+    while True:
+        try:
+            number = wakeups.recv(1)
+        except TimeoutError:
+            if _requests.waiting and _requests.signal is not None and hasattr(signal, "pthread_kill"):
+                signal.pthread_kill(main_thread, signal.SIGTERM)
+            continue
+        if number in (b"", b"\0"):
+            return
+        if number[0] != signal.SIGINT or "ipykernel" in sys.modules:
+            continue
+        if first_ctrl_c is None:
+            first_ctrl_c = time.monotonic()
+            _say("Stopping after this step. Press Ctrl-C again to exit at once, without saving.")
+        elif time.monotonic() - first_ctrl_c > _ECHO:
+            _say("Exiting at once; the last checkpoint stands.")
+            os._exit(128 + signal.SIGINT)
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"\n{message}\n".encode())
+
+
+@contextmanager
+def catching_signals() -> Iterator[None]:
+    """In the block, signals only set `pending_signal()`; a second Ctrl-C ends the process. Main thread only."""
+    if threading.current_thread() is not threading.main_thread() or _requests.catching:
+        yield
+        return
+    receiver, sender = socket.socketpair()
+    sender.setblocking(False)
+    watcher = threading.Thread(target=_watch, args=(receiver, threading.get_ident()), name="signals", daemon=True)
+    with receiver, sender:
+        earlier_wakeup = signal.set_wakeup_fd(sender.fileno(), warn_on_full_buffer=False)
+        earlier_handlers = {number: signal.signal(number, _note) for number in _SIGNALS}
+        _requests.catching = True
+        watcher.start()
+        try:
+            yield
+        finally:
+            sender.send(b"\0")
+            watcher.join()
+            for number, handler in earlier_handlers.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+            signal.set_wakeup_fd(earlier_wakeup)
+            _requests.signal, _requests.catching = None, False
+
+
+def _forget_in_child() -> None:
+    if _requests.catching:
+        _requests.signal, _requests.catching = None, False
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_in_child)
