@@ -33,7 +33,7 @@ class _Cifar(IndexedDataFlow):
         self.shuffle = train_or_test == "train" if shuffle is None else shuffle
         self.dir = dataset_folder(dir, self._FOLDER)
         images, labels = self._read_split(train_or_test)
-        self.data = [[image, label] for image, label in zip(images, labels, strict=True)]
+        self.data: list[list[Any]] = [[image, label] for image, label in zip(images, labels, strict=True)]
 
     def __len__(self) -> int:
         return len(self.data)

@@ -49,8 +49,6 @@ class ILSVRCMeta:
                 raise ValueError(f"line {number} of {name}.txt in {self.dir} is {line!r}; expected 'FILE LABEL'")
             path, label = match[1].replace("\\", "/"), int(match[2])
             images.append((path if synsets is None else f"{synsets[label]}/{path}", label))
-        if not images:
-            raise ValueError(f"{name}.txt in {self.dir} lists no images; unpack it again")
         return images
 
     def get_per_pixel_mean(self, size: Sequence[int] | None = None) -> np.ndarray:
@@ -78,6 +76,8 @@ class ILSVRCMeta:
 
     def _lines(self, name: str) -> list[tuple[int, str]]:
         lines = read_text(self._file(name), max_bytes=_MAX_LIST_BYTES).splitlines()
+        if not any(map(str.strip, lines)):
+            raise ValueError(f"{name} in {self.dir} is empty; unpack it again")
         return [(number, text) for number, line in enumerate(lines, 1) if (text := line.strip())]
 
     def _classes(self, name: str) -> list[tuple[int, str]]:

@@ -11,8 +11,24 @@ from towerpack.dataflow.image_reader import ImageReader
 from towerpack.utils import logger
 from towerpack.utils.fs import StrPath
 
-_EXTENSIONS = (".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm")
-_EXTENSIONS += (".ppm", ".tif", ".tiff", ".webp")
+_EXTENSIONS = (
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jp2",
+    ".jpe",
+    ".jpeg",
+    ".jpg",
+    ".pbm",
+    ".pgm",
+    ".png",
+    ".pnm",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
 _UNREADABLE_EXTENSIONS = (".heic", ".heif", ".jxl")
 _LITTER_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 

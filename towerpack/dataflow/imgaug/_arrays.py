@@ -53,6 +53,10 @@ def check_fraction(name: str, value: float) -> None:
         raise ValueError(f"{name} must lie between 0 and 1, but is {value!r}")
 
 
+def draw_float(rng: np.random.RandomState, bounds: Sequence[float]) -> float:
+    return rng.uniform(bounds[0], bounds[1])
+
+
 def draw_integer(rng: np.random.RandomState, bounds: Sequence[int]) -> int:
     """Uniform in [low, high), or low if the two are equal."""
     return int(bounds[0] if bounds[0] == bounds[1] else rng.randint(bounds[0], bounds[1]))

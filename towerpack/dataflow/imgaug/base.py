@@ -30,7 +30,7 @@ class ImageAugmentor(Parameterized):
     _own_rng: tuple[tuple[int, int | None], np.random.RandomState] | None = None
 
     def __init__(self) -> None:
-        pass
+        self.reset_state()
 
     @property
     def rng(self) -> np.random.RandomState:

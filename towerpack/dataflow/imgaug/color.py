@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from towerpack.dataflow.imgaug._arrays import check_range, opencv_shortcut
+from towerpack.dataflow.imgaug._arrays import check_range, draw_float, opencv_shortcut
 from towerpack.dataflow.imgaug._levels import (
     as_float,
     check_colour,
@@ -48,7 +48,7 @@ class BrightnessScale(PhotometricAugmentor):
         self.range, self.clip = range, clip
 
     def _get_augment_params(self, img: np.ndarray) -> float:
-        return self.rng.uniform(self.range[0], self.range[1])
+        return draw_float(self.rng, self.range)
 
     def _augment(self, img: np.ndarray, factor: float) -> np.ndarray:
         return map_levels(img, lambda levels: levels * factor, self.clip)
@@ -65,7 +65,7 @@ class Contrast(PhotometricAugmentor):
         self.factor_range, self.rgb, self.clip = factor_range, rgb, clip
 
     def _get_augment_params(self, img: np.ndarray) -> float:
-        return self.rng.uniform(self.factor_range[0], self.factor_range[1])
+        return draw_float(self.rng, self.factor_range)
 
     def _augment(self, img: np.ndarray, factor: float) -> np.ndarray:
         channels = img.shape[2] if img.ndim == 3 else 1
@@ -89,7 +89,7 @@ class Gamma(PhotometricAugmentor):
         self.range = range
 
     def _get_augment_params(self, img: np.ndarray) -> float:
-        return self.rng.uniform(self.range[0], self.range[1])
+        return draw_float(self.rng, self.range)
 
     def _augment(self, img: np.ndarray, gamma: float) -> np.ndarray:
         top = white(img.dtype)
@@ -126,7 +126,7 @@ class Hue(PhotometricAugmentor):
         self.range, self.rgb = range, rgb
 
     def _get_augment_params(self, img: np.ndarray) -> float:
-        return self.rng.uniform(self.range[0], self.range[1])
+        return draw_float(self.rng, self.range)
 
     def _augment(self, img: np.ndarray, turn: float) -> np.ndarray:
         if is_grey(img):

@@ -65,6 +65,7 @@ class AugmentorList(ImageAugmentor):
 
     def __init__(self, augmentors: Iterable[ImageAugmentor]) -> None:
         self.augmentors = _checked(self, augmentors)
+        super().__init__()
 
     def reset_state(self) -> None:
         super().reset_state()
@@ -90,6 +91,7 @@ class RandomOrderAug(_Choice):
 
     def __init__(self, aug_lists: Iterable[ImageAugmentor]) -> None:
         self.aug_lists = _checked(self, aug_lists)
+        super().__init__()
 
     def get_transform(self, img: np.ndarray) -> Transform:
         return _DrawnInTurn([self.aug_lists[i] for i in self.rng.permutation(len(self.aug_lists))], img, self.rng)
@@ -110,6 +112,7 @@ class RandomChooseAug(_Choice):
         else:
             self.prob = [1 / len(choices)] * len(choices)
         self.aug_lists = _checked(self, choices)
+        super().__init__()
 
     def get_transform(self, img: np.ndarray) -> Transform:
         chosen = self.rng.choice(len(self.aug_lists), p=np.divide(self.prob, sum(self.prob)))
@@ -123,6 +126,7 @@ class RandomApplyAug(ImageAugmentor):
         check_fraction("prob", prob)
         (self.aug,) = _checked(self, [aug])
         self.prob = prob
+        super().__init__()
 
     def reset_state(self) -> None:
         super().reset_state()

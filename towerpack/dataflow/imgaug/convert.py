@@ -19,7 +19,8 @@ class ColorSpace(PhotometricAugmentor):
         self.mode, self.keepdims = mode, keepdims
 
     def _augment(self, img: np.ndarray, param: None) -> np.ndarray:
-        converted = require("cv2").cvtColor(img, self.mode)
+        source = img.astype(np.float32) if img.dtype == np.float64 else img  # OpenCV refuses doubles
+        converted = require("cv2").cvtColor(source, self.mode).astype(img.dtype, copy=False)
         return keep_channel_axis(converted, img) if self.keepdims else converted
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from towerpack.dataflow.imgaug._arrays import INTER_LINEAR, as_size, check_range, draw_integer
+from towerpack.dataflow.imgaug._arrays import INTER_LINEAR, as_size, check_range, draw_float, draw_integer
 from towerpack.dataflow.imgaug.base import ImageAugmentor
 from towerpack.dataflow.imgaug.spatial_transforms import CropTransform, ResizeTransform
 from towerpack.dataflow.imgaug.transform import PhotometricTransform, Transform
+from towerpack.utils.argtools import log_once
 
 __all__ = ["CenterCrop", "GoogleNetRandomCropAndResize", "RandomCrop", "RandomCropRandomShape", "RandomCutout"]
 
@@ -54,7 +55,11 @@ class CenterCrop(ImageAugmentor):
 class RandomCropRandomShape(ImageAugmentor):
     """Crops a random size within inclusive bounds. No crop exceeds the image."""
 
-    def __init__(self, wmin: int, hmin: int, wmax: int | None = None, hmax: int | None = None) -> None:
+    def __init__(
+        self, wmin: int, hmin: int, wmax: int | None = None, hmax: int | None = None, max_aspect_ratio: Any = None
+    ) -> None:
+        if max_aspect_ratio is not None:
+            log_once("RandomCropRandomShape ignores max_aspect_ratio; see GoogleNetRandomCropAndResize", "warning")
         as_size("(hmin, wmin)", (hmin, wmin))
         check_range("(wmin, wmax)", (wmin, wmax or wmin))
         check_range("(hmin, hmax)", (hmin, hmax or hmin))
@@ -93,8 +98,8 @@ class GoogleNetRandomCropAndResize(ImageAugmentor):
         new_h, new_w = (target, target) if isinstance(target, int) else as_size("target_shape", target)
         rng = self.rng
         for _ in range(10):
-            area = rng.uniform(*self.crop_area_fraction) * height * width
-            ratio = rng.uniform(*self.aspect_ratio_range)
+            area = draw_float(rng, self.crop_area_fraction) * height * width
+            ratio = draw_float(rng, self.aspect_ratio_range)
             sides = [max(1, int(math.sqrt(square) + 0.5)) for square in (area / ratio, area * ratio)]
             h, w = reversed(sides) if rng.uniform() < 0.5 else sides
             if h <= height and w <= width:

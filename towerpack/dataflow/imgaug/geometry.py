@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from towerpack.dataflow.imgaug._arrays import BORDER_REPLICATE, INTER_LINEAR, check_fraction, check_range
+from towerpack.dataflow.imgaug._arrays import BORDER_REPLICATE, INTER_LINEAR, check_fraction, check_range, draw_float
 from towerpack.dataflow.imgaug.base import ImageAugmentor
 from towerpack.dataflow.imgaug.spatial_transforms import FlipTransform, TransposeTransform, WarpAffineTransform
 from towerpack.dataflow.imgaug.transform import NoOpTransform, Transform
@@ -177,7 +177,7 @@ class Affine(ImageAugmentor):
 
     def get_transform(self, img: np.ndarray) -> Transform:
         rng, size = self.rng, img.shape[1::-1]
-        scale = 1.0 if self.scale is None else rng.uniform(*self.scale)
+        scale = 1.0 if self.scale is None else draw_float(rng, self.scale)
         shift = 0 if self.translate_frac is None else _draw_shift(rng, self.translate_frac, size)
         slant = math.radians(rng.uniform(-self.shear, self.shear)) if self.shear else 0.0
         shear = np.array([[1, math.sin(slant)], [0, math.cos(slant)]])

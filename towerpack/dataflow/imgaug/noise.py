@@ -9,6 +9,7 @@ from towerpack.dataflow.imgaug._arrays import (
     BORDER_REPLICATE,
     check_fraction,
     check_range,
+    draw_float,
     draw_integer,
     keep_channel_axis,
 )
@@ -42,7 +43,7 @@ class GaussianBlur(PhotometricAugmentor):
 
     def _get_augment_params(self, img: np.ndarray) -> tuple[list[int], list[float]]:
         sides = [2 * draw_integer(self.rng, self.size_range) + 1 for _ in "xy"]
-        sigmas = [self.rng.uniform(self.sigma_range[0], self.sigma_range[1]) for _ in "xy"]
+        sigmas = [draw_float(self.rng, self.sigma_range) for _ in "xy"]
         return (sides[:1] * 2, sigmas[:1] * 2) if self.symmetric else (sides, sigmas)
 
     def _augment(self, img: np.ndarray, kernel: tuple[list[int], list[float]]) -> np.ndarray:

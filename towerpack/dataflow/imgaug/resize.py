@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from towerpack.dataflow.imgaug._arrays import INTER_LINEAR, as_size, check_range
+from towerpack.dataflow.imgaug._arrays import INTER_LINEAR, as_size, check_range, draw_float
 from towerpack.dataflow.imgaug.base import ImageAugmentor
 from towerpack.dataflow.imgaug.spatial_transforms import ResizeTransform
 from towerpack.dataflow.imgaug.transform import NoOpTransform, Transform
@@ -69,8 +69,8 @@ class RandomResize(ImageAugmentor):
         x_unit, y_unit = (w, h) if self._in_factors else (1, 1)
         yrange = self.yrange if self.aspect_ratio_thres else None
         for _ in range(50):
-            width = self.rng.uniform(*self.xrange) * x_unit
-            height = width * h / w if yrange is None else self.rng.uniform(*yrange) * y_unit
+            width = draw_float(self.rng, self.xrange) * x_unit
+            height = width * h / w if yrange is None else draw_float(self.rng, yrange) * y_unit
             new_w, new_h = int(max(width, self.minimum[0], 1) + 0.5), int(max(height, self.minimum[1], 1) + 0.5)
             if yrange is None or abs(new_w / new_h * h / w - 1) < self.aspect_ratio_thres + 1e-5:
                 return ResizeTransform(h, w, new_h, new_w, self.interp)

@@ -26,7 +26,8 @@ class CropTransform(Transform):
     def apply_image(self, img: np.ndarray) -> np.ndarray:
         return img[self.y0 : self.y0 + self.h, self.x0 : self.x0 + self.w]
 
-    apply_mask = apply_image
+    def apply_mask(self, mask: np.ndarray) -> np.ndarray:
+        return self.apply_image(mask)
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
         points = as_points(coords)
@@ -45,7 +46,8 @@ class FlipTransform(Transform):
             return keep_channel_axis(cv2.flip(img, 1 if self.horiz else 0), img)
         return (img[:, ::-1] if self.horiz else img[::-1]).copy()
 
-    apply_mask = apply_image
+    def apply_mask(self, mask: np.ndarray) -> np.ndarray:
+        return self.apply_image(mask)
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
         points = as_points(coords)
@@ -62,7 +64,8 @@ class TransposeTransform(Transform):
             return keep_channel_axis(cv2.transpose(img), img)
         return img.swapaxes(0, 1).copy()
 
-    apply_mask = apply_image
+    def apply_mask(self, mask: np.ndarray) -> np.ndarray:
+        return self.apply_image(mask)
 
     def apply_coords(self, coords: np.ndarray) -> np.ndarray:
         return as_points(coords)[:, ::-1].copy()

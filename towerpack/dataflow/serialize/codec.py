@@ -8,12 +8,19 @@ import math
 import os
 import struct
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgpack
 import numpy as np
 
-from towerpack.dataflow.serialize._plain_arrays import MAX_DEPTH, array_from_bytes, object_array, plain_dtype
+from towerpack.dataflow.serialize._plain_arrays import (
+    DAMAGE_ERRORS,
+    MAX_DEPTH,
+    array_from_bytes,
+    object_array,
+    plain_dtype,
+)
 from towerpack.dataflow.serialize.restricted_pickle import restricted_loads
 
 __all__ = ["dumps", "loads"]
@@ -51,8 +58,8 @@ def _describe(value: Any, buffers: list[Any], depth: int) -> Any:
         if array.dtype.kind in "OT":
             marker = msgpack.ExtType(_OBJECT_ARRAY, msgpack.packb(array.shape))
             return [marker, *(_describe(item, buffers, depth + 1) for item in array.flat)]
-        if array.dtype.hasobject:
-            raise TypeError(f"an array of type {array.dtype} cannot be saved; save its fields one by one")
+        if array.dtype.hasobject or array.dtype.isbuiltin == 2:  # 2: defined outside NumPy, like bfloat16
+            raise TypeError(f"an array of type {array.dtype} cannot be saved; convert it to a plain NumPy type")
         buffers.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
         layout = msgpack.packb([np.lib.format.dtype_to_descr(array.dtype), array.shape])
         return msgpack.ExtType(_ARRAY if isinstance(value, np.ndarray) else _SCALAR, layout)
@@ -86,7 +93,7 @@ def loads(buf: Any) -> Any:
         if data[0] == 0x80 and len(data) > 1:  # alone, that byte is msgpack's empty dict
             return restricted_loads(buf if isinstance(buf, bytes) else bytes(data))
         return msgpack.unpackb(data, strict_map_key=False, object_hook=_from_msgpack_numpy)
-    except (msgpack.UnpackException, struct.error, TypeError, LookupError, OverflowError, SyntaxError) as error:
+    except (msgpack.UnpackException, struct.error, *DAMAGE_ERRORS) as error:
         raise ValueError(f"the record is damaged, or no serializer wrote it ({error!r})") from error
 
 
@@ -101,10 +108,9 @@ def _load_record(data: memoryview) -> Any:
             return msgpack.ExtType(code, payload)
         if code not in (_ARRAY, _SCALAR):
             raise ValueError(f"the record is damaged: it has the unknown extension {code}")
-        description, shape = msgpack.unpackb(payload, use_list=False)
-        dtype = plain_dtype(description)
-        start, position = position, position + math.prod(map(int, shape)) * dtype.itemsize
-        array = array_from_bytes(data[start:position], dtype, shape)
+        dtype, shape, size = _layout(payload)
+        start, position = position, position + size
+        array = np.frombuffer(data[start:position], dtype).reshape(shape).copy()
         return array if code == _ARRAY else array[()]
 
     value = msgpack.unpackb(
@@ -117,6 +123,16 @@ def _load_record(data: memoryview) -> Any:
     if position != len(data):
         raise ValueError(f"the record is damaged: it describes {position} bytes, but has {len(data)}")
     return value
+
+
+@lru_cache(maxsize=256)
+def _layout(payload: bytes) -> tuple[np.dtype, tuple[int, ...], int]:
+    """An array's type, shape and size in bytes. Most records of a file repeat a few."""
+    description, sides = msgpack.unpackb(payload)
+    dtype, shape = plain_dtype(description), tuple(map(int, sides))
+    if min(shape, default=0) < 0:
+        raise ValueError(f"the record is damaged: it has an array of shape {shape}")
+    return dtype, shape, math.prod(shape) * dtype.itemsize
 
 
 def _from_list(items: list[Any]) -> Any:

@@ -55,7 +55,7 @@ def crc32c(data: bytes) -> int:
             crc = table[(crc ^ byte) & 0xFF] ^ (crc >> 8)
         return crc ^ 0xFFFFFFFF
     # Starting from all ones equals inverting the first four bytes. After that, zeros in front change nothing.
-    parts = [(int.from_bytes(data[:4]) ^ 0xFFFFFFFF).to_bytes(4), memoryview(data)[4:]]
+    parts: list[bytes | memoryview] = [(int.from_bytes(data[:4]) ^ 0xFFFFFFFF).to_bytes(4), memoryview(data)[4:]]
     size, level = len(data), 0
     while size > 4:
         blocks = np.frombuffer(b"".join([bytes(-size % _BLOCK), *parts]), np.uint8).reshape(-1, _BLOCK)

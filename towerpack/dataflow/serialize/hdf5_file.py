@@ -28,6 +28,7 @@ class _ColumnWriter:
         self._bytes = 0
 
     def append(self, value: Any, index: int) -> None:
+        row: Any
         if isinstance(value, str):
             row, layout, size = str(value), "str", len(value)
         elif isinstance(value, bytes):

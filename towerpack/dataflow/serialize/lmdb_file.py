@@ -51,7 +51,8 @@ def _open(path: Path) -> _Database:
         database = _databases.get(path)
         if database is not None and database.stamp != stamp(path):
             database.env.close()
-            database.env = database = None
+            database.env = None  # tells its readers
+            database = None
         if database is None:
             database = _databases[path] = _Database(path)
         return database

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from towerpack.dataflow.serialize._plain_arrays import MAX_DEPTH, array_from_bytes, object_array
+from towerpack.dataflow.serialize._plain_arrays import DAMAGE_ERRORS, MAX_DEPTH, array_from_bytes, object_array
 
 _ADMITTED = {
     "numpy": {"dtype", "ndarray"},
@@ -31,24 +31,44 @@ def restricted_loads(data: bytes) -> Any:
     try:
         _check_sizes(data)
         return _Builder().build(_Unpickler(io.BytesIO(data), encoding="latin1").load(), 0)
-    except (pickle.UnpicklingError, EOFError, TypeError, AttributeError, LookupError, OverflowError) as error:
+    except (pickle.UnpicklingError, EOFError, *DAMAGE_ERRORS) as error:
         raise ValueError(f"the pickle is damaged ({type(error).__name__}: {error})") from error
 
 
 def _check_sizes(data: bytes) -> None:
-    """The unpickler allocates whatever a length or a memo index asks for. `genops` fails on a false length."""
-    chained = 0
+    """Refuses what would exhaust the unpickler itself.
+
+    It allocates whatever a length or a memo index asks for, and hashes tuples recursively, without a limit. `genops`
+    fails on a false length. For the rest, this plays the pickle on a stack of each value's (depth, size) in tuples.
+    """
+    stack: list[tuple[int, int]] = []
+    marks: list[int] = []
+    memo: dict[Any, tuple[int, int]] = {}
+    argument: Any
     for opcode, argument, _ in pickletools.genops(data):
-        name = opcode.name
-        if name in ("PUT", "LONG_BINPUT", "FRAME") and argument is not None and argument > len(data):
-            raise ValueError(f"the pickle is damaged: it has {len(data)} bytes, but asks for {argument}")
-        # Hashing a tuple recurses in C, without a limit.
-        if name.startswith("TUPLE"):
-            chained += 1
-        elif name not in ("MEMOIZE", "PUT", "BINPUT", "LONG_BINPUT"):
-            chained = 0
-        if chained > MAX_DEPTH:
-            raise ValueError(f"the pickle nests more than {MAX_DEPTH} levels deep")
+        name, operands = opcode.name, opcode.stack_before
+        if name in ("MEMOIZE", "PUT", "BINPUT", "LONG_BINPUT"):
+            if argument is not None and argument > len(data):
+                raise ValueError(f"the pickle is damaged: it has {len(data)} bytes, but refers to value {argument}")
+            memo[len(memo) if argument is None else argument] = stack[-1]
+        elif name in ("GET", "BINGET", "LONG_BINGET"):
+            stack.append(memo[argument])
+        elif name == "MARK":
+            marks.append(len(stack))
+        elif name in ("POP", "POP_MARK", "DUP"):
+            raise ValueError(f"the pickle uses {name}, which no array or plain value needs")
+        elif operands:
+            has_mark = pickletools.markobject in operands
+            start = marks.pop() - operands.index(pickletools.markobject) if has_mark else len(stack) - len(operands)
+            taken = stack[start:] or [(0, 1)]
+            depth, size = taken[0]
+            if name.startswith("TUPLE"):
+                depth, size = 1 + max(taken)[0], 1 + sum([size for _, size in taken])
+                if depth > MAX_DEPTH or size > 1000 * len(data):
+                    raise ValueError(f"the pickle nests more than {MAX_DEPTH} levels deep, or repeats itself endlessly")
+            stack[start:] = [(depth, size)]
+        elif opcode.stack_after:
+            stack.append((0, 1))
 
 
 class _Call:
@@ -135,8 +155,8 @@ def _dtype(code: str, state: tuple[Any, ...]) -> np.dtype:
     if subarray is not None:
         return np.dtype(subarray)
     if names is not None:
-        formats, offsets = [fields[name][0] for name in names], [fields[name][1] for name in names]
-        return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
+        formats, offsets, titles = zip(*[(*fields[name], None)[:3] for name in names], strict=True)
+        return np.dtype({"names": names, "formats": formats, "offsets": offsets, "titles": titles, "itemsize": size})
     if code in ("M8", "m8"):
         unit, count = state[8][1][:2]
         code += "" if unit == b"generic" else f"[{count}{unit.decode()}]"
