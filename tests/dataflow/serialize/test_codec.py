@@ -13,6 +13,7 @@ from hypothesis.extra import numpy as hnp
 
 from towerpack.dataflow.serialize.codec import dumps, loads
 from towerpack.dataflow.serialize.restricted_pickle import restricted_loads
+from towerpack.utils import serialize as messages
 
 DTYPES = st.one_of(hnp.scalar_dtypes(), hnp.unicode_string_dtypes(), hnp.byte_string_dtypes())
 LEAVES = st.one_of(
@@ -77,6 +78,11 @@ def test_msgpack_numpy_scalars_and_plain_dicts():
     scalar = {b"nd": False, b"type": "<f4", b"data": np.float32(2).tobytes()}
     assert fingerprint(loads(msgpack.packb([scalar, {"nd": 1}]))) == fingerprint([np.float32(2), {"nd": 1}])
     assert loads(msgpack.packb({})) == {}
+
+
+def test_a_stored_message_is_read_too():
+    (array,) = loads(messages.dumps([CUBE]))
+    assert fingerprint(array) == fingerprint(CUBE) and array.flags.writeable
 
 
 def nested(depth):

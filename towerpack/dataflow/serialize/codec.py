@@ -22,6 +22,7 @@ from towerpack.dataflow.serialize._plain_arrays import (
     plain_dtype,
 )
 from towerpack.dataflow.serialize.restricted_pickle import restricted_loads
+from towerpack.utils import serialize as messages
 
 __all__ = ["dumps", "loads"]
 
@@ -85,11 +86,13 @@ def _key(key: Any) -> Any:
 
 
 def loads(buf: Any) -> Any:
-    """Decodes a record of `dumps`, or either of Tensorpack's encodings. Arrays are writable. Raises ValueError."""
+    """Decodes what `dumps`, `utils.serialize.dumps` or Tensorpack wrote. Arrays are writable. Raises ValueError."""
     data = memoryview(buf).cast("B")
     try:
         if data[0] == _MAGIC:
             return _load_record(data)
+        if data[:3] == b"TPK":
+            return messages.loads(bytearray(data))  # its arrays view the buffer, which LMDB only lends
         if data[0] == 0x80 and len(data) > 1:  # alone, that byte is msgpack's empty dict
             return restricted_loads(buf if isinstance(buf, bytes) else bytes(data))
         return msgpack.unpackb(data, strict_map_key=False, object_hook=_from_msgpack_numpy)
