@@ -4,6 +4,9 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
+from towerpack.predict.single_sample import copy_with_3d_convolutions, needs_3d_convolutions
 from towerpack.tfutils.feeding import make_converter
 from towerpack.tfutils.private_api import make_callable
 import tensorflow as tf
@@ -38,24 +41,34 @@ class OnlinePredictor(PredictorBase):
     ) -> None:
         self.input_tensors = list(input_tensors)
         self.output_tensors = list(output_tensors)
+        if not self.output_tensors:
+            raise ValueError("output_tensors is empty; give at least one tensor to fetch")
         self.return_input = return_input
         self.sess = sess
+        given = self.input_tensors + self.output_tensors
+        graph = getattr(sess, "graph", None) or next((one.graph for one in given if hasattr(one, "graph")), None)
+        graph = graph or tf.compat.v1.get_default_graph()
+        self._feeds = [_as_tensor(graph, tensor) for tensor in self.input_tensors]
+        self._fetches = [_as_tensor(graph, tensor) for tensor in self.output_tensors]
+        self._fetches_in_3d = copy_with_3d_convolutions(self._feeds, self._fetches)
+        self._converters = [
+            make_converter(tf.TensorSpec(feed.shape, feed.dtype, feed.op.name), "the predictor") for feed in self._feeds
+        ]
         self._lock = threading.Lock()
-        self._bound: tuple[Any, Any, list[Callable[[Any], Any]]] = (None, None, [])
+        self._bound: tuple[Any, Any] = (None, None)
 
     def _do_call(self, dp: tuple[Any, ...]) -> list[Any]:
-        session, run, converters = self._bound
+        session, run = self._bound
         if session is None or session is not self.sess:
-            _, run, converters = self._bind()
-        if len(dp) != len(converters):
-            names = [_input_name(tensor) for tensor in self.input_tensors]
+            run = self._bind()
+        if len(dp) != len(self._feeds):
             raise ValueError(
-                f"the predictor takes one argument for each of {names}, but got {len(dp)}; "
-                "call it as predictor(a, b), or predictor(*datapoint)"
+                f"the predictor takes one argument for each of {[feed.op.name for feed in self._feeds]}, but got "
+                f"{len(dp)}; call it as predictor(a, b), or predictor(*datapoint)"
             )
-        return run(*[convert(value) for convert, value in zip(converters, dp, strict=False)])
+        return own_copies(run(*[convert(value) for convert, value in zip(self._converters, dp, strict=False)]))
 
-    def _bind(self) -> tuple[Any, Any, list[Callable[[Any], Any]]]:
+    def _bind(self) -> Callable[..., list[Any]]:
         with self._lock:
             session = self.sess = self.sess or tf.compat.v1.get_default_session()
             if session is None:
@@ -63,15 +76,22 @@ class OnlinePredictor(PredictorBase):
                     "the predictor has no session: pass sess=, or call it where a default session exists "
                     "(in a callback, from _before_train on)"
                 )
+            if session.graph is not self._fetches[0].graph:
+                self.sess = None
+                raise ValueError("the predictor's tensors belong to another graph than its session; pass their sess=")
             if self._bound[0] is not session:
-                feeds = [_as_tensor(session.graph, tensor) for tensor in self.input_tensors]
-                fetches = [_as_tensor(session.graph, tensor) for tensor in self.output_tensors]
-                converters = [
-                    make_converter(tf.TensorSpec(feed.shape, feed.dtype, _input_name(feed)), "the predictor")
-                    for feed in feeds
-                ]
-                self._bound = (session, make_callable(session, fetches, feeds), converters)
-            return self._bound
+                fetches = self._fetches
+                if self._fetches_in_3d and needs_3d_convolutions(session):
+                    fetches = self._fetches_in_3d
+                # On the caller's thread: handing a small model to TensorFlow's pool costs more than it gains.
+                options = tf.compat.v1.RunOptions(inter_op_thread_pool=-1)
+                self._bound = (session, make_callable(session, fetches, self._feeds, options=options))
+            return self._bound[1]
+
+
+def own_copies(results: list[Any]) -> list[Any]:
+    """A session's result may share memory with an input or a variable, and so change it or change with it."""
+    return [result.copy() if type(result) is np.ndarray else result for result in results]
 
 
 def _as_tensor(graph: tf.Graph, tensor: Any) -> tf.Tensor:
@@ -79,7 +99,3 @@ def _as_tensor(graph: tf.Graph, tensor: Any) -> tf.Tensor:
     if isinstance(tensor, str) and ":" not in tensor:
         tensor += ":0"
     return graph.as_graph_element(tensor, allow_operation=False)
-
-
-def _input_name(tensor: Any) -> str:
-    return getattr(tensor, "name", tensor).removesuffix(":0")
