@@ -52,7 +52,7 @@ def assign_values(session: tf.compat.v1.Session, pairs: Iterable[tuple[tf.Variab
                 later.append((op, feed, value))
             else:
                 ops.append(op)
-                feeds[feed.name] = value
+                feeds[feed.name] = np.array(value)  # a copy, or the variable may go on sharing the caller's memory
         session.run(ops, feeds)
         pending = later
 

@@ -62,7 +62,7 @@ def merge_reports(reports: list[LoadReport]) -> LoadReport:
     merged = LoadReport(", then ".join(report.source for report in reports))
     rank = ["missing", "ignored", "mismatched", "loaded"].index
     for report in reports:
-        merged.unused += report.unused
+        merged.unused = sorted({*merged.unused, *report.unused})
         for name, outcome in report.variables.items():
             merged.variables[name] = max(outcome, merged.variables.get(name, outcome), key=lambda o: rank(o[0]))
     return merged

@@ -87,7 +87,7 @@ def open_weights(path: StrPath) -> Iterator[Weights]:
                 file = stack.enter_context(safetensors.safe_open(path, framework="np"))
                 keys, read = file.keys(), file.get_tensor
             elif suffix == ".npz":
-                file = stack.enter_context(np.lib.npyio.NpzFile(path, allow_pickle=False))
+                file = np.lib.npyio.NpzFile(stack.enter_context(open(path, "rb")), allow_pickle=False)
                 keys, read = file.files, file.__getitem__
             else:
                 file = tf.compat.v1.train.NewCheckpointReader(stack.enter_context(_without_wildcards(path)))

@@ -15,10 +15,11 @@ MAX_BYTES = 256 * 2**20
 COUNTERS = ("epoch_num", "global_step")
 _FILE_NAMES = ("stat.json", "stats.json")
 
-_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*[^*]*\*+(?:[^/*][^*]*\*+)*/")
+# An unclosed string or comment matches to its end, or each of its quotes would start the search again.
+_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
+_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*[\s\S]*?\*/|(/\*[\s\S]*)")
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
-_NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d+)(?:e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _FORM = 'a list of flat objects, like [{"epoch_num": 1, "global_step": 100, "loss": 0.5}]'
 
 
@@ -74,8 +75,8 @@ def _parse(text: str) -> Any:
 
 
 def _blank(match: re.Match[str]) -> str:
-    # Spaces, so that later errors keep their line and column.
-    return match[1] or re.sub(r"[^\n]", " ", match[0])
+    """Keep what a group caught; turn the rest to spaces, so that later errors keep their line and column."""
+    return match[0] if match.lastindex else re.sub(r"[^\n]", " ", match[0])
 
 
 def _checked_row(pairs: Any, number: int) -> dict[str, Any]:
