@@ -149,10 +149,11 @@ class Callback:
 
     def _uses_hook(self, hook: str) -> bool:
         """Whether calling the hook can do anything. The trainer skips the others, to keep steps fast."""
-        return any(
-            name in vars(self) or getattr(type(self), name) is not getattr(Callback, name)
-            for name in (hook, f"_{hook}")
-        )
+        names = [hook, f"_{hook}", *(("trigger", "_trigger") if hook == "trigger_epoch" else ())]
+        return any(name in vars(self) or getattr(type(self), name) is not getattr(Callback, name) for name in names)
+
+    def _after_resume(self) -> None:
+        """Called once a resumed run has all its variables and state back, just before it goes on."""
 
     def _state_key(self) -> str:
         """What a checkpoint knows this callback by, along with its place among those with the same key."""

@@ -1,5 +1,6 @@
 """Finding the summaries that a model makes, in either of TensorFlow's spellings, and the names to report them under."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,10 +19,17 @@ _TAGGED_OPS = frozenset({"ScalarSummary", "HistogramSummary", "ImageSummary", "A
 def capturing_summaries(graph: tf.Graph) -> Iterator[None]:
     """Make TensorFlow 2's `tf.summary` calls in the block add to the SUMMARIES collection, as TensorFlow 1's do."""
     writer = IdleSummaryWriter(graph)
+    tf.get_logger().addFilter(_is_worth_logging)
     with noting_requested_names(graph), writer.as_default(step=0):
         yield
     if writer.was_used:
         _convert_writes(graph)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """In a graph, `tf.summary.image` leaves an assertion unused, which TensorFlow logs as an error."""
+    message = record.getMessage()
+    return not ("Object was never used" in message and "/write_summary/assert" in message)
 
 
 def _convert_writes(graph: tf.Graph) -> None:

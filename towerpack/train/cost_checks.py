@@ -33,12 +33,19 @@ def check_optimizer(optimizer: Any, owner: str) -> Any:
 
 def warn_of_unused_regularizers(cost: tf.Tensor) -> None:
     losses = tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.REGULARIZATION_LOSSES)
-    used = needed_ops([cost]) if losses else ()
-    if unused := [loss.op.name for loss in losses if loss.op not in used]:
+    used = {_loss_name(op) for op in needed_ops([cost])} if losses else set()
+    names = [_loss_name(tf.convert_to_tensor(loss).op) for loss in losses]
+    if unused := [name for name in names if name not in used]:
         logger.warning(
             f"The cost does not include the regularization losses {list_names(unused, 5)}, so they have no effect; "
             "add regularize_cost_from_collection() to it."
         )
+
+
+def _loss_name(op: tf.Operation) -> str:
+    """The loss that `get_variable` collects is built anew at each use, so only its scope identifies it."""
+    variable, found, _ = op.name.partition("/Regularizer")
+    return variable + found
 
 
 def check_gradients(with_gradient: Collection[str], owner: str) -> list[tf.Variable]:

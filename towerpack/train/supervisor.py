@@ -121,8 +121,13 @@ class Supervisor:
         if saved is None:
             self._call_before_train()
             self._callbacks.save_state()  # state that cannot be stored should fail now, not after an epoch
-            return
-        # The unbroken run did not call these hooks here, so whatever they report or change is undone.
+        else:
+            self._replay_opening_hooks(saved)
+        for callback in walk(self._callbacks.callbacks) if self._trainer.is_resumed else ():
+            self._call_deferring_stop(callback._after_resume)
+
+    def _replay_opening_hooks(self, saved: dict[str, Any]) -> None:
+        """The unbroken run did not call these hooks here, so whatever they report or change is undone."""
         self._callbacks.load_state(saved)
         with self._trainer.monitors._muting():
             self._call_before_train()
