@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from towerpack.dataflow import passes, state
 from towerpack.dataflow.arguments import whole_number
 from towerpack.dataflow.item_random import call_for_item, item_rng
-from towerpack.dataflow.passes import resumes, stream
+from towerpack.dataflow.passes import DataFlowTerminated, resumes, stream
 from towerpack.dataflow.replay import replayed_pass
 from towerpack.dataflow.share import Share
 from towerpack.dataflow.subclassing import UnknownLength, adapt_subclass, adapted
@@ -34,10 +35,6 @@ __all__ = [
     "ProxyDataFlow",
     "RNGDataFlow",
 ]
-
-
-class DataFlowTerminated(RuntimeError):
-    """Raised in a consumer whose flow was closed while it was being read."""
 
 
 class DataFlowReentrantGuard:
@@ -66,6 +63,7 @@ class DataFlow:
     restore_by_replay = True
 
     _flow_reads_inputs_here = True
+    _flow_seeks = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -133,6 +131,10 @@ class DataFlow:
         """How built-in stages iterate: see `passes.stream`."""
         raise NotImplementedError(f"{type(self).__name__} yields nothing; define its __iter__")
 
+    def _flow_rng(self) -> np.random.RandomState:
+        """The stage's generator, which is reseeded in place for each pass."""
+        return seeded_track(self).generator()
+
     def _flow_start(self) -> None:
         """Start workers or open sockets, unless that is done."""
 
@@ -155,12 +157,10 @@ class _Rng:
     def __get__(self, flow: DataFlow | None, owner: type) -> np.random.RandomState:
         if flow is None:
             return self  # type: ignore[return-value]
-        if isinstance(flow, IndexedDataFlow):
-            try:
+        if flow._flow_seeks:
+            with suppress(LookupError):
                 return item_rng()  # so that seeking past an item does not shift the later ones' draws
-            except LookupError:
-                pass
-        return seeded_track(flow).generator()
+        return flow._flow_rng()
 
 
 class RNGDataFlow(DataFlow):
@@ -173,6 +173,7 @@ class IndexedDataFlow(RNGDataFlow):
     """A source that can seek. A subclass defines `__len__` and `__getitem__(i)`, and may set `self.shuffle`."""
 
     shuffle = False
+    _flow_seeks = True
 
     def __getitem__(self, index: int) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__ and __len__")

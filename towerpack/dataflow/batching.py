@@ -98,7 +98,7 @@ class BatchDataByShape(BatchData):
         ordinal, latest, before, openers = last[1:] if last else (-1, None, None, ())
         if not resumes(index, last):
             ordinal, before, openers = -1, latest, ()
-        seen = latest[1] if resumes(index, last) else -1
+        seen = last[2][1] if resumes(index, last) else -1
         groups: dict[tuple[int, ...], tuple[int, Position, list[Any]]] = {}
 
         def emit(shape: tuple[int, ...]) -> tuple[Any, Position]:

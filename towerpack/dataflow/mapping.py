@@ -13,6 +13,7 @@ from towerpack.dataflow.track import Position, Stream, track_of
 from towerpack.utils import logger
 
 _ERRORS_LOGGED_IN_FULL = 10
+_SUSPICIOUS_DROPS = 10_000
 
 
 class Failure:
@@ -42,6 +43,7 @@ class MapData(ProxyDataFlow):
 
     max_errors: float = 0
     num_errors = 0
+    _flow_seeks = True
 
     def __init__(self, ds: Iterable[Any], func: Callable[[Any], Any], *, max_errors: float = 0) -> None:
         super().__init__(ds)
@@ -51,12 +53,20 @@ class MapData(ProxyDataFlow):
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
         # An item keeps the ordinal that it had upstream, so neither drops nor shards change its random draws.
         errors = last[2] if resumes(index, last) else 0
+        dropped = 0
         inputs = stream(self.ds, index, last and last[3], share)
         for result, position in self._flow_results(inputs, track_of(self).key(index)):
             if type(result) is Failure:
                 errors += 1
                 self._flow_skip_or_raise(result.error, f"item {position[1]} of pass {index}", errors)
-            elif result is not None:
+            elif result is None:
+                dropped += 1
+                if dropped == _SUSPICIOUS_DROPS:  # over an endless flow this would look like a hang
+                    logger.warning(
+                        f"{type(self).__name__} dropped {dropped} items in a row: its function returns None."
+                    )
+            else:
+                dropped = 0
                 yield result, (index, position[1], errors, position)
 
     def _flow_results(self, inputs: Stream, key: int) -> Iterator[tuple[Any, Position]]:

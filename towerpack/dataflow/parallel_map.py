@@ -3,13 +3,15 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from towerpack.dataflow.arguments import whole_number
 from towerpack.dataflow.batching import BatchData
 from towerpack.dataflow.mapping import Failure, MapData, apply
+from towerpack.dataflow.passes import resource_of
 from towerpack.dataflow.repeating import RepeatedData
-from towerpack.dataflow.track import Position, Stream, stages_of, track_of
+from towerpack.dataflow.track import Position, Stream, live_sources_of, track_of
 from towerpack.dataflow.workers import errors
 from towerpack.dataflow.workers.pacing import Pacing
 from towerpack.dataflow.workers.pool import ProcessPool, WorkerDied
@@ -20,7 +22,8 @@ from towerpack.utils.argtools import aliases
 SHARED_MEMORY = 2**30
 
 
-class _MapJob(NamedTuple):
+@dataclass
+class _MapJob:
     """Maps one chunk, in a worker. The request is [key, datapoint, ..., ordinals]; the remarks list the failures."""
 
     func: Callable[[Any], Any]
@@ -105,12 +108,11 @@ class _ParallelMap(MapData):
             track.resource = self._flow_new_pool()
 
     def _flow_results(self, inputs: Stream, key: int) -> Iterator[tuple[Any, Position]]:
-        self._flow_start()  # again, in case a worker's death ended the last pass
-        pool = track_of(self).resource
+        pool = resource_of(self)
         return super()._flow_results(inputs, key) if pool is None else self._flow_results_from(pool, inputs, key)
 
     def _flow_results_from(self, pool: Any, inputs: Stream, key: int) -> Iterator[tuple[Any, Position]]:
-        live_sources = [stage for stage in stages_of(self, here=True) if hasattr(stage, "_flow_would_wait")]
+        live_sources = live_sources_of(self)
         feeder, pacing = _Feeder(inputs, key, pool, live_sources), Pacing(pool.size, self.buffer_size)
         try:
             feeder.fill(pacing)

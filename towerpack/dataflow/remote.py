@@ -9,7 +9,7 @@ import zmq
 from towerpack.dataflow.arguments import error_limit, whole_number
 from towerpack.dataflow.base import DataFlow, DataFlowTerminated, as_flow
 from towerpack.dataflow.endpoints import attach, check_address, check_key, warn_if_exposed
-from towerpack.dataflow.passes import resumes
+from towerpack.dataflow.passes import resource_of, resumes
 from towerpack.dataflow.receiver import ANNOUNCED_ABOVE, ANNOUNCEMENT, ANNOUNCEMENT_MAGIC, Receiver
 from towerpack.dataflow.share import Share
 from towerpack.dataflow.track import Position, Stream, track_of
@@ -151,7 +151,7 @@ class RemoteDataZMQ(DataFlow):
         return receiver is None or not receiver.has_message()
 
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
-        receiver = track_of(self).resource
+        receiver = resource_of(self)
         ordinal = last[1] if resumes(index, last) else -1
         while True:
             try:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from towerpack.dataflow.base import DataFlow
 
 _END = object()
+_ANNOUNCED_REPLAY = 10_000
 _FINGERPRINT_VALUES = 4096
 
 
@@ -33,6 +34,8 @@ def replayed_pass(flow: DataFlow, produce: Callable[[], Any], index: int, last: 
     replayed = is_replayed(flow)
     if replayed and last is not None:
         _catch_up(track, produce, last, resumed)
+    if replayed and first >= _ANNOUNCED_REPLAY:
+        logger.info(f"Replaying {first} datapoints of {type(flow).__name__}; an IndexedDataFlow would seek instead.")
     passes_before, marks = track.passes_run, tuple(_mark(track_of(upstream)) for upstream in track.inputs)
     start = 0 if replayed else first
     whole = share.parts == 1

@@ -11,9 +11,10 @@ from towerpack.dataflow.arguments import known_length, whole_number
 from towerpack.dataflow.base import DataFlow, ProxyDataFlow
 from towerpack.dataflow.item_random import seed_globals
 from towerpack.dataflow.parallel_map import SHARED_MEMORY
+from towerpack.dataflow.passes import resource_of
 from towerpack.dataflow.repeating import carry_on, repeat
 from towerpack.dataflow.share import Share
-from towerpack.dataflow.track import Position, Stream, seed_stage, stages_of, track_of
+from towerpack.dataflow.track import Position, Stream, live_sources_of, seed_stage, stages_of, track_of
 from towerpack.dataflow.workers import errors
 from towerpack.dataflow.workers.channel import Parcel
 from towerpack.dataflow.workers.pacing import Pacing
@@ -49,12 +50,12 @@ class _RunnerJob:
             self._session = session
         if session != self._session:
             raise RuntimeError("a runner is being read by two loops at once; give each loop a runner of its own")
-        positions, ending = [], None
+        positions, ending, live_sources = [], None, live_sources_of(self._flow)
         try:
             for item, position in self._items:
                 results.add(item)
                 positions.append(position)
-                if len(positions) == wanted:
+                if len(positions) == wanted or any(source._flow_would_wait() for source in live_sources):
                     break
             else:
                 ending = "end"
@@ -67,7 +68,8 @@ class _RunnerJob:
         stages = stages_of(self._flow)
         for stage, seed in zip(stages, seeds, strict=True):
             if self._session is None:  # whatever the parent had started is the parent's
-                track_of(stage).resource, track_of(stage).ready = None, False
+                track = track_of(stage)
+                track.resource, track.ready, track.phase = None, False, "new"
             seed_stage(stage, seed)
         # For reset_state() methods that make a generator of their own.
         set_fixed_seed(seeds[-1])
@@ -153,12 +155,12 @@ class MultiProcessRunnerZMQ(ProxyDataFlow):
             track.resource = ProcessPool(type(self).__name__, job, self.num_proc, *self._flow_pool_options)
 
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
-        self._flow_start()  # again, in case a worker's death ended the last pass
+        resource_of(self)
         return carry_on(self, index, last, share, known_length(self.ds), lambda at: self._flow_rotation(at, share))
 
     def _flow_rotation(self, last: Position, share: Share) -> Stream:
         """The workers' items in turn. A position is (generation of seeds, items taken, each worker's position)."""
-        track, workers = track_of(self), self.num_proc
+        track, pool, workers = track_of(self), resource_of(self), self.num_proc
         generation, taken, saved = last or (0, 0, [None] * workers)
         if len(saved) != workers:  # new seeds, or the run would see its first items again
             generation, taken, saved = derive_seed(generation, taken), 0, [None] * workers
@@ -168,7 +170,7 @@ class MultiProcessRunnerZMQ(ProxyDataFlow):
                 seeds = [track_of(stage).seed or 0 for stage in stages_of(self.ds)]
                 if worker or generation:
                     seeds = [derive_seed(seed, "worker", worker, generation) for seed in seeds]
-                copies.append(_Copy(track.resource, worker, self._flow_buffer_size, [seeds, position, list(share)]))
+                copies.append(_Copy(pool, worker, self._flow_buffer_size, [seeds, position, list(share)]))
             streams = [copy.items() for copy in copies]
             while True:
                 worker = taken % workers

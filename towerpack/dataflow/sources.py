@@ -10,7 +10,7 @@ import numpy as np
 from towerpack.dataflow.arguments import whole_number
 from towerpack.dataflow.base import DataFlow, DataFlowTerminated, IndexedDataFlow
 from towerpack.dataflow.item_random import call_for_item
-from towerpack.dataflow.passes import resumes
+from towerpack.dataflow.passes import resource_of, resumes
 from towerpack.dataflow.replay import replayed_pass
 from towerpack.dataflow.share import Share
 from towerpack.dataflow.track import Position, Stream, track_of
@@ -113,7 +113,7 @@ class DataFromQueue(DataFlow):
         track.resource = track.resource or _Closed()
 
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
-        closed = track_of(self).resource
+        closed = resource_of(self)
         ordinal = last[1] if resumes(index, last) else -1
         while True:
             # No other reader sees what this one takes, so a shard keeps it all.

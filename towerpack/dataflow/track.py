@@ -8,7 +8,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -33,7 +33,8 @@ class Track:
         self.stage = 0
         self.inputs: tuple[DataFlow, ...] = ()
         self.adopted = False  # made by the code of another flow while that ran, so no part of its saved state
-        self.ready = False  # reset_state() has run, and close() has not since
+        self.phase: Literal["new", "started", "closed"] = "new"
+        self.ready = False  # reset_state() has run to its end, and neither close() nor a new seed has come since
         self.closing = False
         self.resource: Any = None  # has close(); belongs to this process alone
         self.clock: Any = None  # set while TestDataSpeed runs
@@ -76,7 +77,8 @@ class Track:
             self.rng.seed(divmod(self.key("rng", *labels), 2**32))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "resource": None, "kept": None, "clock": None, "ready": False, "open_passes": 0}
+        local = dict.fromkeys(["resource", "kept", "clock"])
+        return {**vars(self), **local, "phase": "new", "ready": False, "open_passes": 0}
 
 
 class _Running(threading.local):
@@ -124,6 +126,11 @@ def stages_of(flow: DataFlow, *, here: bool = False) -> list[DataFlow]:
     seeded_track(flow)
     visit(flow)
     return list(found.values())
+
+
+def live_sources_of(flow: DataFlow) -> list[Any]:
+    """The queues and sockets that `flow` reads in this process. Each says whether reading it now would wait."""
+    return [stage for stage in stages_of(flow, here=True) if hasattr(stage, "_flow_would_wait")]
 
 
 def seeded_track(flow: DataFlow) -> Track:

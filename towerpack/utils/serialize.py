@@ -31,6 +31,7 @@ ARRAY, SCALAR, TUPLE, OBJECTS = 1, 2, 3, 4
 _TUPLE_TAG = msgpack.ExtType(TUPLE, b"")
 _LIST_BYTES = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _MAP_BYTES = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
+_PLAIN_TYPES: tuple[type, ...] = (list, int, float, bytes)
 _KEY_TYPES = (str, bytes, int, float, type(None))
 
 
@@ -83,12 +84,12 @@ def dumps(obj: Any) -> bytes:
             return dict(value)
         if type(value) is int:
             raise TypeError(f"cannot encode an integer of {value.bit_length()} bits; 64 is the most")
-        for plain in (list, int, float, bytes):
+        for plain in _PLAIN_TYPES:
             if isinstance(value, plain):
                 return plain(value)
         if isinstance(value, str):
             return str.__str__(value)
-        raise TypeError(f"cannot encode a {type(value).__name__}; use arrays, numbers, text, lists, tuples and dicts")
+        raise TypeError(f"cannot encode the type {type(value).__name__}; use arrays, numbers, text, lists and dicts")
 
     head = msgpack.packb(obj, default=convert, strict_types=True, unicode_errors="surrogatepass")
     parts: list[Any] = [_PREFIX.pack(_MAGIC, _VERSION, len(head)), head]

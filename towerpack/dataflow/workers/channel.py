@@ -141,7 +141,7 @@ class Channel:
             dtype, shape, _ = read_description(data[_NUMBER.size :])
             if code == _SHARED:
                 return self._reader.view(number, dtype, shape)
-            return np.require(np.ndarray(shape, dtype, frames[1 + number].buffer), requirements="AW")
+            return np.require(np.ndarray(shape, dtype, frames[1 + number].buffer), requirements=["A", "W"])
 
         values = len(frames[0]) and msgpack.unpackb(
             frames[0].buffer,

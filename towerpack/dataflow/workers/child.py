@@ -101,7 +101,9 @@ def _serve(channel: Channel, job: Job) -> None:
         while not requests or channel.socket.poll(0):
             (tag, ticket, newly_cancelled), values = channel.receive()
             if tag == "stop":
-                return getattr(job, "close", lambda: None)()
+                if hasattr(job, "close"):
+                    job.close()
+                return
             requests.append((ticket, values))
             cancelled.update(newly_cancelled)
             del values

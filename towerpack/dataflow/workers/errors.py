@@ -72,6 +72,8 @@ def _instance(cls: type[BaseException], described: dict[str, Any], message: str)
 def _plain_or_text(value: Any) -> Any:
     if type(value) in _PLAIN:
         return value
+    if type(value) in (tuple, list) and all(type(element) in _PLAIN for element in value):
+        return value
     return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
 
 

@@ -128,7 +128,7 @@ class ProcessPool:
         with self._talking():
             if unless_answered in self._replies:  # by another thread, while this one waited for the lock
                 return
-            ready = self._poller.poll(seconds * 1000)
+            ready = self._poller.poll(int(seconds * 1000))
             with self._or_close():
                 self._process_abandoned()
                 while ready:
