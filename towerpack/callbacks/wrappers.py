@@ -1,0 +1,161 @@
+"""Wrappers that decide when another callback runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from towerpack.callbacks.arguments import check_count, check_function
+from towerpack.callbacks.base import Callback, ProxyCallback
+
+
+class _Gate(ProxyCallback):
+    """Remembers whether its callback has had a turn, so that others can tell a late metric from a mistyped one."""
+
+    _has_run = False
+
+    def _setup_graph(self) -> None:
+        self._has_run = False
+        super()._setup_graph()
+
+    def _is_yet_to_run(self) -> bool:
+        return not self._has_run and self.trigger_phase in ("evaluate", "decide")
+
+    def _save_state(self) -> Any:
+        return {"has_run": self._has_run}
+
+    def _load_state(self, state: Any) -> None:
+        self._has_run = state["has_run"]
+
+    def _set_periods(self, steps: int | None, epochs: int | None) -> None:
+        self._steps = None if steps is None else check_count("every_k_steps", steps)
+        self._epochs = None if epochs is None else check_count("every_k_epochs", epochs)
+
+    def _is_due_step(self) -> bool:
+        return self._steps is not None and self.global_step % self._steps == 0
+
+    def _is_due_epoch(self) -> bool:
+        return self._epochs is not None and self.epoch_num % self._epochs == 0
+
+
+class PeriodicTrigger(_Gate):
+    """Calls a callback's `_trigger` every k global steps, every k epochs or before training, instead of every epoch.
+
+    Its other hooks run as usual, apart from `_trigger_epoch`.
+    """
+
+    _is_resuming = False
+
+    def __init__(
+        self,
+        triggerable: Callback,
+        every_k_steps: int | None = None,
+        every_k_epochs: int | None = None,
+        before_train: bool = False,
+    ):
+        super().__init__(triggerable)
+        if every_k_steps is None and every_k_epochs is None and not before_train:
+            raise ValueError("PeriodicTrigger would never trigger; pass every_k_steps, every_k_epochs or before_train")
+        self._set_periods(every_k_steps, every_k_epochs)
+        self._at_start = before_train
+
+    def _setup_graph(self) -> None:
+        self._is_resuming = False
+        super()._setup_graph()
+
+    def _before_train(self) -> None:
+        super()._before_train()
+        if self._at_start and not self._is_resuming:
+            self._trigger()
+
+    def _trigger_step(self) -> None:
+        self.cb.trigger_step()
+        if self._is_due_step():
+            self._trigger()
+
+    def _trigger_epoch(self) -> None:
+        if self._is_due_epoch():
+            self._trigger()
+
+    def _trigger(self) -> None:
+        self._has_run = True
+        self.cb.trigger()
+
+    def _uses_hook(self, hook: str) -> bool:
+        if hook == "trigger_step" and self._steps is None and type(self)._trigger_step is PeriodicTrigger._trigger_step:
+            return self.cb._uses_hook(hook)
+        return super()._uses_hook(hook)
+
+    def _load_state(self, state: Any) -> None:
+        super()._load_state(state)
+        self._is_resuming = True
+
+
+_GATED_HOOKS = ("before_epoch", "before_run", "after_run", "trigger_step", "after_epoch", "trigger_epoch")
+
+
+class EnableCallbackIf(_Gate):
+    """Runs a callback's step and epoch hooks only while `pred(self)` is true; `self` has `global_step` and so on.
+
+    The answer for `_before_run` holds for the same call's `_after_run`.
+    """
+
+    _is_enabled_in_run = False
+
+    def __init__(self, callback: Callback, pred: Callable[[Callback], Any]):
+        super().__init__(callback)
+        self._pred = check_function("pred", pred)
+
+    def _before_epoch(self) -> None:
+        if self._pred(self):
+            self.cb.before_epoch()
+
+    def _before_run(self, ctx: Any) -> Any:
+        self._is_enabled_in_run = bool(self._pred(self))
+        return self.cb.before_run(ctx) if self._is_enabled_in_run else None
+
+    def _after_run(self, run_context: Any, run_values: Any) -> None:
+        if self._is_enabled_in_run:
+            self._note_step_turn()
+            self.cb.after_run(run_context, run_values)
+
+    def _trigger_step(self) -> None:
+        if self._pred(self):
+            self._note_step_turn()
+            self.cb.trigger_step()
+
+    def _after_epoch(self) -> None:
+        if self._pred(self):
+            self.cb.after_epoch()
+
+    def _trigger_epoch(self) -> None:
+        if self._pred(self):
+            self._has_run = True
+            self.cb.trigger_epoch()
+
+    def _note_step_turn(self) -> None:
+        # One that also works at an epoch's end may report only then.
+        self._has_run = self._has_run or not self.cb._uses_hook("trigger_epoch")
+
+    def _uses_hook(self, hook: str) -> bool:
+        if hook not in _GATED_HOOKS or getattr(type(self), f"_{hook}") is not getattr(EnableCallbackIf, f"_{hook}"):
+            return super()._uses_hook(hook)
+        return self.cb._uses_hook(hook) or (hook == "before_run" and self.cb._uses_hook("after_run"))
+
+
+class PeriodicCallback(EnableCallbackIf):
+    """Runs a callback's step and epoch hooks only at every k-th global step, or in every k-th epoch.
+
+    With `every_k_epochs` they also run from the last step of `max_epoch` on. It can only make a callback rarer.
+    """
+
+    def __init__(self, callback: Callback, every_k_steps: int | None = None, every_k_epochs: int | None = None):
+        super().__init__(callback, lambda _: self.predicate())
+        if every_k_steps is None and every_k_epochs is None:
+            raise ValueError("PeriodicCallback would never run its callback; pass every_k_steps or every_k_epochs")
+        self._set_periods(every_k_steps, every_k_epochs)
+
+    def predicate(self) -> bool:
+        if self._is_due_step() or self._is_due_epoch():
+            return True
+        trainer = self.trainer
+        is_last_epoch = self._epochs is not None and trainer.epoch_num == trainer.max_epoch
+        return is_last_epoch and trainer.local_step == trainer.steps_per_epoch - 1
