@@ -144,7 +144,7 @@ def measure_in_new_interpreter(loader: str, work: str, seconds: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=4, help="for each measurement")
+    parser.add_argument("--seconds", type=float, default=3, help="for each measurement")
     parser.add_argument("--only", nargs=2, metavar=("LOADER", "WORK"), help="take one measurement, in this process")
     arguments = parser.parse_args()
     if arguments.only:

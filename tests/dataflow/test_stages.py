@@ -103,12 +103,19 @@ def test_repeating_nothing_ends(monkeypatch):
     assert take(df.RepeatedData(numbers(1), -1).shard(11, 12), 2) == [[0], [0]]
 
 
-def test_cache_reads_once_and_forgets_a_broken_pass():
+def test_cache_reads_once_even_after_a_break():
     reads = []
     flow = df.CacheData(df.MapData(numbers(30), lambda dp: reads.append(dp) or dp), shuffle=True)
     take(flow, 2)
     second, third = take(flow), take(flow)
-    assert len(reads) == 32 and second != third and sorted(second) == sorted(third) == take(numbers(30))
+    assert len(reads) == 30 and second != third and sorted(second) == sorted(third) == take(numbers(30))
+
+
+def test_cache_does_not_take_a_failed_pass_for_the_whole():
+    flow = df.CacheData(df.MapData(numbers(3), lambda dp: [1 / (2 - dp[0])]))
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            take(flow)
 
 
 @pytest.mark.parametrize("buffer_size", [5, 500])

@@ -62,9 +62,7 @@ class MapData(ProxyDataFlow):
             elif result is None:
                 dropped += 1
                 if dropped == _SUSPICIOUS_DROPS:  # over an endless flow this would look like a hang
-                    logger.warning(
-                        f"{type(self).__name__} dropped {dropped} items in a row: its function returns None."
-                    )
+                    logger.warning(f"{type(self).__name__} drops {dropped} items in a row: its function returns None.")
             else:
                 dropped = 0
                 yield result, (index, position[1], errors, position)

@@ -132,24 +132,32 @@ class CacheData(ProxyDataFlow):
         self.shuffle = shuffle
 
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
-        track = track_of(self)
-        cache = track.kept[1] if track.kept and track.kept[0] == share else None
-        items: Iterable[Any] = self._flow_fill(share) if cache is None else cache
+        items: Iterable[Any] = self._flow_cached(share)
         if self.shuffle and index:
             items = list(items)
-            track.random_state(index).shuffle(items)
+            track_of(self).random_state(index).shuffle(items)
         done, ordinal = last[1] if resumes(index, last) else -1, -1
         for item in items:
             ordinal = share.after(ordinal)
             if ordinal > done:
                 yield item, (index, ordinal)
 
-    def _flow_fill(self, share: Share) -> Iterable[Any]:
-        cache = []
-        for item, _ in stream(self.ds, 0, None, share):
-            cache.append(item)
-            yield item
-        track_of(self).kept = share, cache
+    def _flow_cached(self, share: Share) -> Iterable[Any]:
+        """The first pass of `ds`, which is read only once even if loops over it are left early."""
+        track = track_of(self)
+        if track.kept is None or track.kept[0] != share:
+            track.kept = share, [], stream(self.ds, 0, None, share)
+        _, cache, unread = track.kept
+        for number in count():
+            if number == len(cache):
+                try:
+                    cache.append(next(unread)[0])
+                except StopIteration:
+                    return
+                except BaseException:
+                    track.kept = None  # or the part read so far would pass for the whole
+                    raise
+            yield cache[number]
 
     def _flow_label(self) -> str:
         return f"CacheData(shuffle={bool(self.shuffle)})"

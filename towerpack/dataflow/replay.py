@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from towerpack.dataflow.base import DataFlow
 
 _END = object()
+_HISTORY_RUNS = 64
 _ANNOUNCED_REPLAY = 10_000
 _FINGERPRINT_VALUES = 4096
 
@@ -26,7 +27,7 @@ _FINGERPRINT_VALUES = 4096
 def replayed_pass(flow: DataFlow, produce: Callable[[], Any], index: int, last: Position, share: Share) -> Stream:
     """Pass `index` over the iterable that `produce()` returns, going on after `last` if that lies in this pass.
 
-    A position is (pass, ordinal, (fingerprint of the first item, passes run before, the inputs' state at the start)).
+    A position is (pass, ordinal, (fingerprint of the first item, passes begun earlier, inputs' state at the start)).
     """
     track = track_of(flow)
     resumed = last is not None and last[0] == index
@@ -36,7 +37,7 @@ def replayed_pass(flow: DataFlow, produce: Callable[[], Any], index: int, last: 
         _catch_up(track, produce, last, resumed)
     if replayed and first >= _ANNOUNCED_REPLAY:
         logger.info(f"Replaying {first} datapoints of {type(flow).__name__}; an IndexedDataFlow would seek instead.")
-    passes_before, marks = track.passes_run, tuple(_mark(track_of(upstream)) for upstream in track.inputs)
+    history, marks = track.history, tuple(_mark(track_of(upstream)) for upstream in track.inputs)
     start = 0 if replayed else first
     whole = share.parts == 1
     origin = None
@@ -44,7 +45,7 @@ def replayed_pass(flow: DataFlow, produce: Callable[[], Any], index: int, last: 
     with closing(_items(track, produce, index, start)) as items:
         for ordinal, item in enumerate(items, start):
             if origin is None:
-                origin = (_fingerprint(item) if replayed else 0, passes_before, marks)
+                origin = (_fingerprint(item) if replayed else 0, history, marks)
                 if resumed and replayed and origin[0] != last[2][0]:
                     _report(flow, f"began pass {index} with another datapoint than in the saved run")
             if ordinal >= first and (whole or share.holds(ordinal)):
@@ -57,6 +58,7 @@ def _items(track: Track, produce: Callable[[], Any], index: int, start: int = 0)
     """Run the user's code, marked as running only while it does."""
     track.current_pass, track.nested_passes, track.adoptions = index, 0, 0
     track.passes_run += 1
+    track.history = _extended(track.history, index)
     track.reseed_rng(index, start)
     key = track.key("globals", index) if owns_globals() else None
     iterator = None
@@ -77,19 +79,29 @@ def _items(track: Track, produce: Callable[[], Any], index: int, start: int = 0)
 
 def _catch_up(track: Track, produce: Callable[[], Any], last: Position, resumed: bool) -> None:
     """Bring a flow to where the saved run's was when the wanted pass began."""
-    index, ordinal, (_, passes_before, marks) = last
+    index, ordinal, (_, history, marks) = last
     fresh = track.passes_run == 0
     if not (fresh or resumed):
         return
-    if fresh and not track.inputs and passes_before == index:
+    if fresh and not track.inputs and history:
         # Many flows shuffle a list in place as a pass begins, so each order builds on all the earlier ones.
-        for earlier in range(index):
-            _discard(track, produce, earlier, 1)
-    track.passes_run = passes_before
+        for first, step, number in history:
+            for earlier in range(number):
+                _discard(track, produce, first + earlier * step, 1)
+    track.history = history
     for upstream, mark in zip(map(track_of, track.inputs), marks, strict=True):
         upstream.next_pass, upstream.position, upstream.resuming = mark
     if not resumed:
         _discard(track, produce, index, ordinal + 1 if track.inputs else 1)
+
+
+def _extended(history: Any, index: int) -> Any:
+    """Add a pass to runs of (first, step, number). None stands for a history too irregular to keep."""
+    if history:
+        first, step, number = history[-1]
+        if number == 1 or index == first + step * number:
+            return (*history[:-1], (first, index - first if number == 1 else step, number + 1))
+    return None if history is None or len(history) == _HISTORY_RUNS else (*history, (index, 0, 1))
 
 
 def _discard(track: Track, produce: Callable[[], Any], index: int, number: int) -> None:

@@ -49,6 +49,7 @@ class Track:
         self.resuming = False
         self.current_pass = -1
         self.passes_run = 0
+        self.history: Any = ()  # which passes those were
         self.nested_passes = 0
         self.adoptions = 0
         self.inexact: str | None = None
