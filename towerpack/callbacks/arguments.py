@@ -3,7 +3,10 @@
 import math
 import numbers
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TypeVar
+
+from towerpack.utils import logger
 
 _Function = TypeVar("_Function")
 
@@ -33,3 +36,10 @@ def check_function(name: str, value: _Function) -> _Function:
 
 def as_names(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def log_folder(writer: object) -> Path:
+    folder = logger.get_logger_dir()
+    if folder is None:
+        raise ValueError(f"{type(writer).__name__} has nowhere to write; call logger.set_logger_dir(...)")
+    return Path(folder).absolute()

@@ -53,8 +53,12 @@ class GraphVarParam(HyperParam):
         self._is_saved = self.var_name in saved
 
     def set_value(self, v: Any) -> None:
-        with np.errstate(over="ignore"):
-            value = np.asarray(v, self.var.dtype.as_numpy_dtype)
+        try:
+            with np.errstate(over="raise"):
+                value = np.asarray(v, self.var.dtype.as_numpy_dtype)
+        except (ArithmeticError, TypeError, ValueError):
+            kind = self.var.dtype.base_dtype.name
+            raise ValueError(f"{self._readable_name} is a {kind}, so it cannot be set to {v!r:.100}") from None
         if value.shape != tuple(self.var.shape):
             raise ValueError(f"{self._readable_name} has shape {self.var.shape}, so it cannot be set to {v!r:.100}")
         assign_value(tf.compat.v1.get_default_session(), self.var, value)

@@ -5,12 +5,22 @@ from typing import Any
 
 from towerpack.callbacks.arguments import check_count, check_function
 from towerpack.callbacks.base import Callback, ProxyCallback
+from towerpack.callbacks.group import Callbacks
 
 
 class _Gate(ProxyCallback):
     """Remembers whether its callback has had a turn, so that others can tell a late metric from a mistyped one."""
 
     _has_run = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """A wrapper has one phase, so a wrapped group is made a group of wrappers."""
+        keyword = "triggerable" if "triggerable" in kwargs else "callback"
+        wrapped = args[0] if args else kwargs.get(keyword)
+        if type(wrapped) is not Callbacks or cls.__module__ != __name__:
+            return super().__new__(cls)
+        kwargs.pop(keyword, None)
+        return Callbacks([cls(member, *args[1:], **kwargs) for member in wrapped.cbs])
 
     def _setup_graph(self) -> None:
         self._has_run = False

@@ -1,0 +1,72 @@
+"""How fast a run goes, and when it will end."""
+
+import statistics
+import time
+from collections import deque
+
+from towerpack.callbacks.arguments import check_count, check_number
+from towerpack.callbacks.base import Callback
+from towerpack.utils import logger
+from towerpack.utils.utils import humanize_time_delta
+
+
+class EstimatedTimeLeft(Callback):
+    """Logs the time until `max_epoch` ends, from the median or mean pace of the last epochs, validation included."""
+
+    trigger_phase = "report"
+
+    def __init__(self, last_k_epochs: int = 5, median: bool = True):
+        self._seconds_per_step: deque[float] = deque(maxlen=check_count("last_k_epochs", last_k_epochs))
+        self._median = median
+
+    def _before_train(self) -> None:
+        self._seconds_per_step.clear()
+        self._since = (time.monotonic(), self.global_step)
+
+    def _trigger(self) -> None:
+        (began, first_step), trainer = self._since, self.trainer
+        self._since = (time.monotonic(), self.global_step)
+        if self.global_step == first_step:
+            return
+        self._seconds_per_step.append((self._since[0] - began) / (self.global_step - first_step))
+        steps_left = (trainer.max_epoch - self.epoch_num + 1) * trainer.steps_per_epoch - self.local_step - 1
+        if steps_left > 0:
+            pace = (statistics.median if self._median else statistics.fmean)(self._seconds_per_step)
+            logger.info(f"Estimated time left: {humanize_time_delta(pace * steps_left)}")
+
+
+class ThroughputTracker(Callback):
+    """Records `Throughput (steps/sec)` since it was last triggered, leaving out the time between epochs.
+
+    With `samples_per_step`, the batch over all towers, it records `Throughput (samples/sec)` instead.
+    """
+
+    trigger_phase = "evaluate"
+    _chief_only = False
+
+    def __init__(self, samples_per_step: int | None = None):
+        self._samples = None if samples_per_step is None else check_number("samples_per_step", samples_per_step, 1)
+
+    def _before_train(self) -> None:
+        self._seconds, self._first_step = 0.0, self.global_step
+        self._running_since: float | None = None
+
+    def _before_epoch(self) -> None:
+        self._running_since = time.perf_counter()
+
+    def _after_epoch(self) -> None:
+        self._collect_time()
+        self._running_since = None
+
+    def _collect_time(self) -> None:
+        if self._running_since is not None:
+            now = time.perf_counter()
+            self._seconds, self._running_since = self._seconds + now - self._running_since, now
+
+    def _trigger(self) -> None:
+        self._collect_time()
+        steps = self.global_step - self._first_step
+        if steps and self._seconds:
+            name = f"Throughput ({'samples' if self._samples else 'steps'}/sec)"
+            self.trainer.monitors.put_scalar(name, steps * (self._samples or 1) / self._seconds)
+        self._seconds, self._first_step = 0.0, self.global_step
