@@ -76,7 +76,7 @@ class InferenceRunner(Callback):
             tower.get_tensors(sum(wanted, [])) + list(scalars.values())
             for tower, scalars in zip(towers, own_scalars, strict=True)
         ]
-        self._position = self._data.state_dict()
+        self._position = None
 
     def _inference_only_scalars(self, tower: TowerTensorHandle) -> dict[str, tf.Tensor]:
         in_training = {summary.name for summary in name_summaries(self.graph.get_collection(_SUMMARIES))}

@@ -31,6 +31,7 @@ class FlowPass:
         self._convert = DatapointConverter(signature, owner)
         self._slots: list[list[tf.Tensor]] = []
         self._calls: dict[int, SessionCallable] = {}
+        self._restored = False
 
     def get_input_tensors(self) -> list[tf.Tensor]:
         self._slots.append(make_placeholders(self._signature, "inputs"))
@@ -38,6 +39,9 @@ class FlowPass:
 
     def run(self, session: tf.compat.v1.Session, fetches: Sequence[list[tf.Tensor]]) -> Results:
         """`fetches` has a list for each tower."""
+        if self._restored:  # to the end of a pass that is done, so leave that one
+            wait_interruptibly(lambda: next(iter(self.source.ds), None))
+            self._restored = False
         datapoints = enumerate(islice(self.source.ds, self.source.known_size()))
         while group := wait_interruptibly(partial(self._next_group, datapoints)):
             raise_if_interrupted()
@@ -56,6 +60,7 @@ class FlowPass:
 
     def load_state_dict(self, state: Any) -> None:
         self.source.ds.load_state_dict(state)
+        self._restored = True
 
 
 class GraphPass:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from towerpack.tfutils.graph_notes import root_graph
 from towerpack.utils.names import suggest
 import tensorflow as tf
@@ -51,7 +53,8 @@ def root_variable(name: str, value: Any, dtype: tf.DType, collections: list[str]
 
 def assign_value(session: tf.compat.v1.Session, variable: tf.Variable, value: Any) -> None:
     """Set a variable without adding an op to the graph."""
-    session.run(variable.initializer, {variable.initializer.inputs[1]: value})
+    # A copy, since the variable may go on using the array that is fed.
+    session.run(variable.initializer, {variable.initializer.inputs[1]: np.array(value)})
 
 
 def get_global_step_value() -> int:

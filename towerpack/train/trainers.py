@@ -59,7 +59,7 @@ class MultiTowerTrainer(SingleCostTrainer):
             name = f"tower{index}"
             own_scope = name if index and self._replicates_variables else ""
             context = TowerContext(name, True, own_scope, index=index, total=len(devices))
-            with tf.device(self._placement(devices, index)), context:
+            with self.graph.device(self._placement(devices, index)), context:
                 pairs = get_gradients()
             if own_scope:
                 self._replicas.adopt(context)

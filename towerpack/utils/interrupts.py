@@ -66,17 +66,19 @@ def _note(number: int, frame: Any) -> None:
 
 def _watch(wakeups: socket.socket, main_thread: int) -> None:
     """Python handles signals only between its own instructions; this thread hears them during a long op too."""
-    first_ctrl_c = None
+    first_ctrl_c, heard = None, False
     wakeups.settimeout(_PATIENCE / 4)
     while True:
         try:
             number = wakeups.recv(1)
         except TimeoutError:
-            if _requests.waiting and _requests.signal is not None and hasattr(signal, "pthread_kill"):
+            # The signal may have reached another thread, and left the main one asleep.
+            if heard and _requests.waiting and hasattr(signal, "pthread_kill"):
                 signal.pthread_kill(main_thread, signal.SIGTERM)
             continue
         if number in (b"", b"\0"):
             return
+        heard = heard or number[0] in _SIGNALS
         if number[0] != signal.SIGINT or "ipykernel" in sys.modules:
             continue
         if first_ctrl_c is None:

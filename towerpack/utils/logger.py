@@ -39,10 +39,13 @@ class _Formatter(logging.Formatter):
 class _TerminalHandler(logging.Handler):
     """Writes above any progress bar, to whatever `sys.stdout` is at the time."""
 
+    _process = os.getpid()
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            # A forked worker may have inherited tqdm's lock in the held state.
-            tqdm.write(self.format(record), file=sys.stdout, nolock=True)
+            # A forked worker may have inherited tqdm's lock in the held state, and has no bars of its own.
+            write = tqdm.write if os.getpid() == self._process else print
+            write(self.format(record), file=sys.stdout)
             sys.stdout.flush()
         except (OSError, ValueError):
             self.handleError(record)

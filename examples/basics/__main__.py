@@ -1,0 +1,3 @@
+from examples.basics.classifier import main
+
+main()
