@@ -21,6 +21,9 @@ class GraphNotes:
     run_seed: tf.Variable | None = None
     step_seed_counts: dict[str, int] = field(default_factory=dict)
     converted_summaries: set[str] = field(default_factory=set)
+    processes: int = 1
+    rank: int = 0
+    collective_timeout: float = 0  # seconds; 0 waits for ever
 
 
 def root_graph() -> tf.Graph:
