@@ -1,7 +1,7 @@
 """How many items to put into one request, and how many requests to keep open."""
 
 # Long enough to make a message's cost negligible; short enough that the workers end a pass together.
-_CHUNK_SECONDS = 0.02
+_CHUNK_SECONDS = 0.05
 _CHUNK_BYTES = 4 * 2**20
 _BYTES_AHEAD_PER_WORKER = 32 * 2**20
 
