@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections import deque
+from typing import Any
 
 from towerpack.callbacks.arguments import check_count, check_number
 from towerpack.callbacks.base import Callback
@@ -43,13 +44,15 @@ class ThroughputTracker(Callback):
 
     trigger_phase = "evaluate"
     _chief_only = False
+    _seconds, _first_step = 0.0, 0
+    _running_since: float | None = None
 
     def __init__(self, samples_per_step: int | None = None):
         self._samples = None if samples_per_step is None else check_number("samples_per_step", samples_per_step, 1)
 
     def _before_train(self) -> None:
         self._seconds, self._first_step = 0.0, self.global_step
-        self._running_since: float | None = None
+        self._running_since = None
 
     def _before_epoch(self) -> None:
         self._running_since = time.perf_counter()
@@ -70,3 +73,11 @@ class ThroughputTracker(Callback):
             name = f"Throughput ({'samples' if self._samples else 'steps'}/sec)"
             self.trainer.monitors.put_scalar(name, steps * (self._samples or 1) / self._seconds)
         self._seconds, self._first_step = 0.0, self.global_step
+
+    def _save_state(self) -> Any:
+        # Otherwise a run stopped at an epoch's last step would have no figure for that epoch.
+        self._collect_time()
+        return {"seconds": self._seconds, "first_step": self._first_step}
+
+    def _load_state(self, state: Any) -> None:
+        self._seconds, self._first_step = state["seconds"], state["first_step"]

@@ -154,7 +154,7 @@ class EnableCallbackIf(_Gate):
 class PeriodicCallback(EnableCallbackIf):
     """Runs a callback's step and epoch hooks only at every k-th global step, or in every k-th epoch.
 
-    With `every_k_epochs` they also run from the last step of `max_epoch` on. It can only make a callback rarer.
+    With `every_k_epochs` they also run as `max_epoch` begins, and from its last step on. It only makes hooks rarer.
     """
 
     def __init__(self, callback: Callback, every_k_steps: int | None = None, every_k_epochs: int | None = None):
@@ -168,4 +168,5 @@ class PeriodicCallback(EnableCallbackIf):
             return True
         trainer = self.trainer
         is_last_epoch = self._epochs is not None and trainer.epoch_num == trainer.max_epoch
-        return is_last_epoch and trainer.local_step == trainer.steps_per_epoch - 1
+        # Before the first step too, since `_after_epoch` often needs what `_before_epoch` sets.
+        return is_last_epoch and trainer.local_step in (-1, trainer.steps_per_epoch - 1)
