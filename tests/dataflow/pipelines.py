@@ -7,9 +7,16 @@ import time
 from itertools import islice
 
 import numpy as np
+import pytest
 
 from towerpack.dataflow import DataFromList, RNGDataFlow, item_rng
 from towerpack.utils import logger
+
+
+@pytest.fixture(autouse=True)
+def forking(monkeypatch):
+    """Other tests may have started TensorFlow, which these workers do not use; forking is much quicker."""
+    monkeypatch.setenv("TOWERPACK_START_METHOD", "fork")
 
 
 def numbers(size, shuffle=False, start=0):

@@ -13,6 +13,7 @@ import threadpoolctl
 import towerpack.dataflow as df
 from tests.dataflow.pipelines import (
     Reader,
+    forking,  # noqa: F401
     is_running,
     numbers,
     pid_of_worker,
@@ -26,12 +27,6 @@ from tests.dataflow.pipelines import (
 
 Point = namedtuple("Point", "x y")
 MAPS = [df.MultiThreadMapData, df.MultiProcessMapDataZMQ]
-
-
-@pytest.fixture(autouse=True)
-def fork(monkeypatch):
-    """Other tests may have started TensorFlow, which these workers do not use; forking is much quicker."""
-    monkeypatch.setenv("TOWERPACK_START_METHOD", "fork")
 
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])

@@ -12,6 +12,7 @@ import towerpack.dataflow as df
 from tests.dataflow.pipelines import (
     ShufflesInPlace,
     check_restores_everywhere,
+    forking,  # noqa: F401
     logged_warnings,
     numbers,
     saved,
