@@ -67,7 +67,8 @@ class Callbacks(Callback):
         self._call_each("before_epoch")
 
     def _before_run(self, ctx: Any) -> Any:
-        fetches, feeds, options = [], {}, None
+        fetches, options = [], None
+        feeds: dict[Any, Any] = {}
         for request in (callback.before_run(ctx) for callback in self.cbs):
             if isinstance(request, _RunArgs):
                 feeds.update(request.feed_dict or {})

@@ -29,7 +29,8 @@ def read_hyper_file(path: Path, known: Collection[str]) -> tuple[dict[str, float
         text = read_text(path, max_bytes=_MAX_BYTES)
     except (OSError, ValueError) as error:
         return {}, [str(error)]
-    values, problems = {}, []
+    values: dict[str, float] = {}
+    problems = []
     for number, line in enumerate(text.splitlines(), 1):
         content = line.partition("#")[0].translate(_TYPOGRAPHY).strip()
         if not content:
