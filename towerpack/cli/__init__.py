@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 import towerpack
-from towerpack.cli import convert, env, inspect, stats
+from towerpack.cli import check, convert, env, inspect, launch, run, stats
 from towerpack.cli.errors import CommandError
 
 __all__ = ["main"]
@@ -21,6 +21,9 @@ _COMMANDS: dict[str, ModuleType] = {
     "inspect": inspect,
     "convert": convert,
     "env": env,
+    "launch": launch,
+    "run": run,
+    "check": check,
 }
 
 

@@ -1,0 +1,168 @@
+"""Lists what in a code base would fail under `towerpack run`. It asks the very modules that the program would get."""
+
+import ast
+import functools
+import inspect
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from towerpack.compat import old_modules
+from towerpack.compat.imports import INTERNAL_PACKAGES, import_tensorflow_1
+from towerpack.compat.source_names import Use, find_uses
+from towerpack.compat.unsupported import StandIn
+from towerpack.utils.names import suggest
+
+_MOST_BYTES = {".py": 2**22, ".ipynb": 2**27}
+_SKIPPED_FOLDERS = frozenset({"__pycache__", "site-packages", "node_modules", *old_modules.REPLACED_PACKAGES})
+_PACKAGES = frozenset({"tensorflow", *old_modules.REPLACED_PACKAGES})
+_MAGIC = re.compile(r"^(\s*)(?:\w+\s*=\s*)?[%!].*", re.MULTILINE)
+
+
+class Finding(NamedTuple):
+    place: str  # a path, with the cell for a notebook
+    line: int
+    problem: str
+
+
+def source_files(path: Path) -> list[Path]:
+    """The scripts and notebooks below `path`, apart from hidden folders, environments and bundled Tensorpacks."""
+    if not path.is_dir():
+        return [path]
+    files = []
+    for folder, subfolders, names in os.walk(path):
+        subfolders[:] = sorted(name for name in subfolders if not _is_skipped(Path(folder, name)))
+        files += [Path(folder, name) for name in sorted(names) if Path(name).suffix in _MOST_BYTES and name[0] != "."]
+    return [file for file in files if file.is_file()]
+
+
+def _is_skipped(folder: Path) -> bool:
+    if folder.name in old_modules.REPLACED_PACKAGES:  # a folder of that name may just hold the program's scripts
+        return (folder / "dataflow").is_dir() or (folder / "tensorflow").is_dir()
+    return folder.name[0] == "." or folder.name in _SKIPPED_FOLDERS or (folder / "pyvenv.cfg").exists()
+
+
+def check_file(path: Path) -> list[Finding]:
+    try:
+        source, places = _read(path)
+    except (OSError, ValueError, RecursionError) as error:
+        return [Finding(str(path), 1, f"not checked: {error}")]
+
+    def finding(line: int, problem: str) -> Finding:
+        cell, line = places[min(line, len(places)) - 1] if places else ("", line)
+        return Finding(f"{path}{cell}", line, problem)
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about the escapes in old regular expressions
+            tree = ast.parse(source)
+    except SyntaxError as error:
+        return [finding(error.lineno or 1, f"not checked, as it is not Python 3 in UTF-8: {error.msg}; convert it")]
+    except (ValueError, RecursionError, MemoryError) as error:
+        return [finding(1, f"not checked, as Python cannot read it: {error}")]
+    found = {(use.line, problem) for use in find_uses(tree, _PACKAGES, _star_names) for problem in _problems(use)}
+    return [finding(line, problem) for line, problem in sorted(found)]
+
+
+def _read(path: Path) -> tuple[bytes | str, list[tuple[str, int]]]:
+    """The source, and for a notebook, each line's cell and number there."""
+    limit = _MOST_BYTES.get(path.suffix, _MOST_BYTES[".py"])
+    with open(path, "rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise ValueError(f"it is larger than {limit >> 20} MiB")
+    if path.suffix != ".ipynb":
+        return content, []
+    lines: list[str] = []
+    places: list[tuple[str, int]] = []
+    try:
+        for number, cell in enumerate(json.loads(content)["cells"], 1):
+            text = "".join(cell["source"])
+            if cell["cell_type"] == "code" and not re.match(r"%%(?!time|capture)", text):
+                own = _MAGIC.sub(r"\1pass", text).split("\n")
+                lines += own
+                places += [(f", cell {number}", line + 1) for line in range(len(own))]
+    except (KeyError, TypeError):
+        raise ValueError("it is not a notebook of format 4") from None
+    return "\n".join(lines), places
+
+
+def _star_names(module: str) -> list[str]:
+    found, _ = _resolve(module)
+    return [] if found is None else list(getattr(found, "__all__", None) or dir(found))
+
+
+def _problems(use: Use) -> Iterator[str]:
+    found, problem = _resolve(use.name)
+    name = use.name.rpartition(".")[2]
+    if use.kind == "unbound":
+        yield f"{name} is not defined, and no star import gives it; import it by name, or copy it from your fork"
+    elif isinstance(found, StandIn):
+        if use.kind != "import":  # importing it does no harm
+            yield found._explanation
+    elif problem:
+        yield problem
+    elif use.keywords and (taken := _keywords_of(found)) is not None:
+        for keyword in use.keywords:
+            if keyword not in taken:
+                yield f"{name} takes no {keyword}=; remove it, or {suggest(keyword, taken).replace('known:', 'use')}"
+
+
+@functools.cache
+def _resolve(name: str) -> tuple[Any, str | None]:
+    """What the dotted name gives, or why it fails. Neither, where that cannot be told without running the program."""
+    package, *parts = name.split(".")
+    if package == "tensorflow" and parts and parts[0] in INTERNAL_PACKAGES:
+        return _resolve_internal(package, parts)
+    found = import_tensorflow_1(package, ()) if package == "tensorflow" else old_modules.find_module(package)
+    for depth, part in enumerate(parts):
+        if not isinstance(found, ModuleType):
+            return (found if isinstance(found, StandIn) else None), None
+        try:
+            found = getattr(found, part)
+        except ImportError as error:
+            return None, f"{name}: {error}"
+        except AttributeError as error:
+            if package == "tensorflow":
+                with suppress(ImportError):  # which leaves a stand-in, if there is advice to give
+                    return import_tensorflow_1(".".join([package, *parts[: depth + 1]]), ()), None
+            message = str(error).splitlines()[0]
+            return None, message if ";" in message else f"{name} does not exist; {suggest(part, dir(found))}"
+    return found, None
+
+
+def _resolve_internal(package: str, parts: list[str]) -> tuple[Any, str | None]:
+    found = None
+    for depth, part in enumerate(parts):
+        try:
+            found = import_tensorflow_1(".".join([package, *parts[: depth + 1]]), ())
+        except ImportError:
+            if hasattr(found, part):
+                break
+            name = ".".join([package, *parts[: depth + 1]])
+            return None, f"{name} was private to TensorFlow and is gone; use a public name from tf.compat.v1"
+    return None, None
+
+
+def _keywords_of(func: Any) -> list[str] | None:
+    """The keywords that one of towerpack's functions or classes takes; None if it is not ours, or takes any."""
+    if not str(getattr(func, "__module__", "")).startswith("towerpack"):
+        return None
+    inits = (
+        [vars(cls)["__init__"] for cls in func.__mro__[:-1] if "__init__" in vars(cls)] if inspect.isclass(func) else []
+    )
+    taken: list[str] = []
+    for function in inits if inspect.isclass(func) else [func]:
+        parameters = inspect.signature(function).parameters.values()
+        taken += [one.name for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+        taken += getattr(function, "__aliases__", ())
+        if all(one.kind != one.VAR_KEYWORD for one in parameters):
+            return [name for name in taken if name != "self"]
+        if not function.__module__.startswith(("towerpack.compat", "towerpack.train")):
+            break  # elsewhere, further keywords go to some other class than the base
+    return None

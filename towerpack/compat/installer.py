@@ -1,0 +1,64 @@
+"""Turning the whole process, and the workers that it starts, into a home for an old program."""
+
+import multiprocessing.spawn
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from towerpack.compat import core_changes, imports, old_modules, old_python, origins, tf1_mode
+from towerpack.utils.argtools import log_once
+
+
+def install(*, programs: Iterable[str] = (), libraries: Iterable[str] = ()) -> None:
+    """Let code that is imported or run from now on use Tensorpack and TensorFlow 1. It cannot be undone.
+
+    Code outside site-packages, and installed packages that require tensorpack, get TensorFlow 1 from
+    `import tensorflow`; all other code gets the real module.
+
+    Args:
+        programs: further top-level packages that should get TensorFlow 1.
+        libraries: top-level packages that should get the real module, wherever they are.
+    """
+    origins.declare(programs, libraries)
+    core_changes.start_workers_with(_worker_statement())
+    if tf1_mode.is_wanted():
+        return
+    if getattr(sys.modules.get("__main__"), "tf", False) is sys.modules.get("tensorflow"):
+        log_once("`tf` was imported before install(), so it is TensorFlow 2; import it again.", "warning")
+    old_modules.install()
+    imports.install()
+    old_python.restore_removed_names()
+    _prefer_the_old_dataset_folder()
+    _reach_multiprocessing_children()
+    tf1_mode.want()
+
+
+def _prefer_the_old_dataset_folder() -> None:
+    """An old program may set TENSORPACK_DATASET at any time, and the newer variable would win."""
+    if folder := os.environ.pop("TOWERPACK_DATASET", None):
+        os.environ.setdefault("TENSORPACK_DATASET", folder)
+
+
+def _worker_statement() -> str:
+    programs, libraries = origins.declared()
+    return f"import towerpack.compat; towerpack.compat.install(programs={programs!r}, libraries={libraries!r})"
+
+
+def _install_in_child(programs: list[str], libraries: list[str]) -> None:
+    install(programs=programs, libraries=libraries)
+
+
+class _InstallWhenUnpickled:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _install_in_child, origins.declared()
+
+
+def _reach_multiprocessing_children() -> None:
+    """A spawned child unpickles this data before it imports the program again."""
+    prepare = multiprocessing.spawn.get_preparation_data
+
+    def get_preparation_data(name: str) -> dict[str, Any]:
+        return {**prepare(name), "towerpack": _InstallWhenUnpickled()}
+
+    multiprocessing.spawn.get_preparation_data = get_preparation_data

@@ -1,0 +1,66 @@
+"""Callbacks under their older names, and stats.json."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from towerpack import callbacks
+from towerpack.utils import logger
+from towerpack.utils.fs import write_atomically
+from towerpack.utils.stat_file import read_stats
+
+__all__ = ["JSONWriter", "StatPrinter", "TFSummaryWriter", "TrainingMonitor", "Triggerable"]
+
+TFSummaryWriter = callbacks.TFEventWriter
+TrainingMonitor = callbacks.MonitorBase
+Triggerable = callbacks.Callback
+
+
+class StatPrinter(callbacks.Callback):
+    """Has the scalars named in `print_tag`, or all, printed. The trainer puts `printer` among its monitors."""
+
+    def __init__(self, print_tag: Sequence[str] | None = None):
+        self.printer = callbacks.ScalarPrinter(whitelist=print_tag and [f"{re.escape(tag)}$" for tag in print_tag])
+
+
+class JSONWriter(callbacks.JSONWriter):
+    @staticmethod
+    def load_existing_json(dir: str | None = None) -> list[dict[str, Any]] | None:
+        """The rows of the history in `dir` or the log folder, or None."""
+        folder = dir or logger.get_logger_dir()
+        try:
+            return None if folder is None else read_stats(folder)
+        except FileNotFoundError:
+            return None
+
+    @staticmethod
+    def load_existing_epoch_number(dir: str | None = None) -> int | None:
+        rows = JSONWriter.load_existing_json(dir)
+        return rows[-1].get("epoch_num") if rows else None
+
+
+class StatsCopy(callbacks.MonitorBase):
+    """Keeps stats.json, which old programs read, equal to stat.json after each epoch. It must follow the JSONWriter."""
+
+    def __init__(self, folder: str):
+        self._original = Path(folder, callbacks.JSONWriter.FILENAME)
+        self._copy = Path(folder, "stats.json")
+
+    def _setup_graph(self) -> None:
+        # A copy may lag behind its original; anything else under that name holds a history of its own.
+        self._holds_other_history = self._copy.exists() and not (
+            self._original.exists() and self._original.read_bytes().startswith(self._copy.read_bytes().rstrip(b"]\n"))
+        )
+
+    def _before_train(self) -> None:
+        if self._holds_other_history:
+            self.trainer._set_aside([self._copy], "it is from an earlier run")
+        self._trigger()
+
+    def _trigger(self) -> None:
+        if self._original.exists():
+            write_atomically(self._copy, self._original.read_bytes(), durable=False)
+
+    def _after_train(self) -> None:
+        self._trigger()

@@ -1,0 +1,110 @@
+"""What Tensorpack's own layers were written with, and users' layers after them."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from towerpack.models import layer_register
+from towerpack.tfutils.varreplace import custom_getter_scope
+from towerpack.utils.argtools import aliases, get_data_format
+import tensorflow as tf
+
+__all__ = [
+    "LeakyReLU",
+    "StaticDynamicAxis",
+    "StaticDynamicShape",
+    "convert_to_tflayer_args",
+    "rename_get_variable",
+    "rename_tflayer_get_variable",
+]
+
+_Function = Callable[..., Any]
+_COMMON_KEYWORDS: dict[str, Any] = {
+    "nl": ("activation", lambda nl: lambda x, name=None: nl(x, name="output")),
+    "W_init": "kernel_initializer",
+    "b_init": "bias_initializer",
+}
+
+
+@layer_register(use_scope=None)
+def LeakyReLU(x: tf.Tensor, alpha: float, name: str | None = "output") -> tf.Tensor:
+    return tf.maximum(x, alpha * x, name=name or "output")
+
+
+def convert_to_tflayer_args(args_names: Sequence[str], name_mapping: Mapping[str, str]) -> Callable[..., _Function]:
+    """Decorate a layer so that it gets keywords only, spelled as in `tf.layers`.
+
+    `args_names` names the positional arguments after the input; `name_mapping` maps old keywords to new ones.
+    """
+
+    def decorate(func: _Function) -> _Function:
+        @aliases(**_COMMON_KEYWORDS | dict(name_mapping))
+        @functools.wraps(func)
+        def layer(inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            if len(args) > len(args_names):
+                raise TypeError(f"{func.__name__} takes only {list(args_names)} by position; name the other arguments")
+            if "data_format" in kwargs:
+                kwargs["data_format"] = get_data_format(kwargs["data_format"])
+            return func(inputs, **kwargs | dict(zip(args_names, args, strict=False)))
+
+        return layer
+
+    return decorate
+
+
+def rename_get_variable(mapping: Mapping[str, str]) -> AbstractContextManager[None]:
+    """Inside the block, `mapping` replaces the last part of each variable's name."""
+
+    def renaming_getter(getter: _Function, name: str, *args: Any, **kwargs: Any) -> Any:
+        scope, slash, last = name.rpartition("/")
+        return getter(scope + slash + mapping.get(last, last), *args, **kwargs)
+
+    return custom_getter_scope(renaming_getter)
+
+
+def rename_tflayer_get_variable() -> AbstractContextManager[None]:
+    """Give the variables of `tf.layers` the names that towerpack's layers use."""
+    return rename_get_variable(
+        {"kernel": "W", "bias": "b", "moving_mean": "mean/EMA", "moving_variance": "variance/EMA"}
+    )
+
+
+class StaticDynamicAxis:
+    """An axis's size twice: `static` is an int or None, `dynamic` a tensor."""
+
+    def __init__(self, static: int | None, dynamic: Any):
+        self.static, self.dynamic = static, dynamic
+
+    def apply(self, f: _Function) -> "StaticDynamicAxis":
+        """The axis of size `f(size)`."""
+        if self.static is None:
+            return StaticDynamicAxis(None, f(self.dynamic))
+        size = f(self.static)
+        return StaticDynamicAxis(None if tf.is_tensor(size) else size, size)
+
+
+class StaticDynamicShape:
+    """A tensor's shape as StaticDynamicAxis objects."""
+
+    def __init__(self, tensor: tf.Tensor):
+        self._axes = [
+            StaticDynamicAxis(size, tf.shape(tensor)[axis] if size is None else size)
+            for axis, size in enumerate(tensor.shape.as_list())
+        ]
+
+    def __getitem__(self, axis: int) -> StaticDynamicAxis:
+        return self._axes[axis]
+
+    def apply(self, axis: int, f: _Function) -> None:
+        self._axes[axis] = self._axes[axis].apply(f)
+
+    def get_static(self) -> list[int | None]:
+        return [axis.static for axis in self._axes]
+
+    def get_dynamic(self, axis: int | None = None) -> Any:
+        return [one.dynamic for one in self._axes] if axis is None else self._axes[axis].dynamic
+
+    @property
+    def ndims(self) -> int:
+        return len(self._axes)

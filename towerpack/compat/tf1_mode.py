@@ -1,0 +1,50 @@
+"""Switching the process to TensorFlow 1's behaviour, which waits until the program needs TensorFlow."""
+
+import sys
+from typing import Any
+
+from towerpack.compat import core_changes
+
+_wanted = _applied = False
+
+
+def is_wanted() -> bool:
+    return _wanted
+
+
+def want() -> None:
+    global _wanted
+    _wanted = True
+    apply_if_wanted()
+
+
+def apply_if_wanted() -> None:
+    """After `want()`, and once TensorFlow is loaded: graphs, reference variables, `shape[i].value`, old control flow."""
+    global _applied
+    if _applied or not _wanted or not hasattr(sys.modules.get("tensorflow"), "compat"):
+        return
+    _applied = True
+    import tensorflow as tf
+
+    log = tf.get_logger()
+    log.addFilter(_is_news)
+    tf.compat.v1.disable_v2_behavior()
+    for method in ("assign", "assign_add", "assign_sub"):
+        setattr(tf.Tensor, method, _method_of_references(method, getattr(tf.compat.v1, method)))
+    core_changes.let_floats_feed_integer_inputs()
+
+
+def _is_news(record: Any) -> bool:
+    """That TensorFlow 1's names are deprecated is no news to somebody who runs an old program."""
+    return "is deprecated" not in record.getMessage()
+
+
+def _method_of_references(name: str, function: Any) -> property:
+    """Lets `graph.get_tensor_by_name("W:0")` be assigned like its variable. Other tensors gain no attribute."""
+
+    def bind(tensor: Any) -> Any:
+        if tensor.dtype == tensor.dtype.base_dtype:
+            raise AttributeError(f"a tensor that is not a reference variable has no attribute {name!r}")
+        return function.__get__(tensor)
+
+    return property(bind)
