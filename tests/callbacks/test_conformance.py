@@ -71,7 +71,7 @@ def make_cases(trace):
         tp.RunUpdateOps(),
         tp.ProgressBar(),
         tp.CallbackFactory(trigger=lambda self: self.trainer.monitors.put_scalar("factory", self.epoch_num)),
-        tp.ProxyCallback(put("proxied")),
+        tp.ProxyCallback(tp.Callbacks([put("proxied"), put("grouped")])),
         tp.PeriodicTrigger(put("triggered"), every_k_steps=3, before_train=True),
         tp.PeriodicCallback(put("periodic"), every_k_epochs=2),
         tp.EnableCallbackIf(put("enabled"), lambda self: self.epoch_num > 2),

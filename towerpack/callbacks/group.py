@@ -31,13 +31,9 @@ class Callbacks(Callback):
         return self.cbs
 
     def _setup_graph(self) -> None:
-        trainer: Any = self.trainer
-        listed = trainer._callback_set.callbacks
-        places = [place for place, callback in enumerate(listed) if callback is self]
+        # The trainer calls a plain group's members itself, so only a subclassed or wrapped group gets here.
         phases = dict.fromkeys(callback.trigger_phase for callback in self.cbs)
-        if places and type(self) is Callbacks:
-            listed[places[0] : places[0] + 1] = self.cbs  # from here on the trainer calls the members itself
-        elif len(phases) > 1:
+        if len(phases) > 1:
             raise ValueError(
                 f"a group that is subclassed or in a wrapper of your own runs in one phase, but its members have "
                 f"the phases {list_names(phases)}; make a group for each"
