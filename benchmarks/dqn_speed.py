@@ -1,0 +1,134 @@
+"""Environment steps per second of examples.dqn beside Stable-Baselines3's DQN, with equal settings.
+
+python -m benchmarks.dqn_speed cartpole
+python -m benchmarks.dqn_speed pong
+
+Both use one environment, plain DQN, the same network, batch, ratio of updates, gradient clipping and epsilon, and
+neither evaluates. Each has a process of its own; they take turns, so that a noisy moment hits both alike.
+"""
+
+import argparse
+import multiprocessing
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+SHARED = {"envs": 1, "warmup": 200, "steps_per_update": 4, "final_epsilon": 0.05, "clip_norm": 10.0, "capacity": 50_000}
+TASKS: dict[str, dict[str, Any]] = {
+    "cartpole": {"env": "CartPole-v1", "hidden": 128, "batch_size": 64, "target_period": 128},
+    "pong": {"env": "ALE/Pong-v5", "hidden": 512, "batch_size": 32, "target_period": 1000},
+}
+STEPS_IN_A_TURN = {"cartpole": 2000, "pong": 200}
+ENDLESS = 10**9
+
+
+def run_towerpack(task: dict[str, Any], threads: int, turn: int, end_turn: Callable[[], None]) -> None:
+    import towerpack as tp
+    from examples.dqn.run_folder import settle
+    from examples.dqn.train import train
+
+    class Turns(tp.Callback):
+        def _trigger_step(self) -> None:
+            if self.global_step * task["steps_per_update"] % turn == 0:
+                end_turn()
+
+    tp.logger.setLevel("ERROR")
+    plain = {"double": False, "dueling": False, "n_step": 1, "huber_delta": 1.0, "exploration_steps": 1}
+    chosen = {**task, **plain, "steps": ENDLESS, "eval_period": ENDLESS, "eval_episodes": 0, "threads": threads}
+    with tempfile.TemporaryDirectory() as folder:
+        train(*settle(Path(folder), chosen), Path(folder), [Turns()])
+
+
+def run_stable_baselines(task: dict[str, Any], threads: int, turn: int, end_turn: Callable[[], None]) -> None:
+    import gymnasium
+    import stable_baselines3
+    import torch
+
+    from examples.dqn.environments import make_env
+
+    if threads:
+        torch.set_num_threads(threads)
+    if task["env"].startswith("ALE/"):
+        env: Any = gymnasium.wrappers.FrameStackObservation(make_env(task["env"], {}), 4)
+        policy, network = "CnnPolicy", {}
+    else:
+        env, policy, network = gymnasium.make(task["env"]), "MlpPolicy", {"net_arch": [task["hidden"]] * 2}
+    agent = stable_baselines3.DQN(
+        policy,
+        env,
+        buffer_size=task["capacity"],
+        learning_starts=task["warmup"],
+        batch_size=task["batch_size"],
+        train_freq=task["steps_per_update"],
+        target_update_interval=task["target_period"] * task["steps_per_update"],
+        exploration_fraction=1 / ENDLESS,
+        exploration_final_eps=task["final_epsilon"],
+        max_grad_norm=task["clip_norm"],
+        policy_kwargs=network,
+        device="cpu",
+    )
+
+    def after_step(*_: Any) -> bool:
+        if agent.num_timesteps > task["warmup"] and (agent.num_timesteps - task["warmup"]) % turn == 0:
+            end_turn()
+        return True
+
+    agent.learn(ENDLESS, after_step)
+
+
+def serve(run: Callable[..., None], name: str, threads: int, pipe: Any) -> None:
+    began = time.perf_counter()
+
+    def end_turn() -> None:
+        nonlocal began
+        pipe.send(STEPS_IN_A_TURN[name] / (time.perf_counter() - began))
+        if not pipe.recv():
+            raise SystemExit
+        began = time.perf_counter()
+
+    run({**SHARED, **TASKS[name]}, threads, STEPS_IN_A_TURN[name], end_turn)
+
+
+def compare(name: str, threads: int, rounds: int) -> list[Any]:
+    context, pipes, processes = multiprocessing.get_context("spawn"), [], []
+    for run in (run_towerpack, run_stable_baselines):
+        ours, theirs = context.Pipe()
+        processes.append(context.Process(target=serve, args=(run, name, threads, theirs), daemon=True))
+        processes[-1].start()
+        theirs.close()
+        pipes.append(ours)
+    for pipe in pipes:
+        pipe.recv()  # the first turn includes starting up
+
+    def take_turn(pipe: Any) -> float:
+        time.sleep(0.25)  # the other's idle threads spin for a while
+        pipe.send(True)
+        return pipe.recv()
+
+    rates = [[take_turn(pipe) for pipe in pipes] for _ in range(rounds)]
+    for pipe, process in zip(pipes, processes, strict=True):
+        pipe.send(False)
+        process.join()
+    ratios = [first / second for first, second in rates]
+    medians = [round(statistics.median(column)) for column in zip(*rates, strict=True)]
+    return [name, threads or "default", *medians, statistics.median(ratios), min(ratios), max(ratios)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tasks", nargs="+", choices=TASKS)
+    parser.add_argument("--threads", type=int, nargs="+", default=[0, 1], help="for both; 0 is each one's default")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    rows = [compare(name, threads, args.rounds) for name in args.tasks for threads in args.threads]
+    columns = ["task", "threads", "towerpack", "Stable-Baselines3", "ratio", "lowest", "highest"]
+    print(tabulate(rows, columns, floatfmt=".2f"))
+
+
+if __name__ == "__main__":
+    main()

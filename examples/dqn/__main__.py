@@ -1,0 +1,5 @@
+import sys
+
+from examples.dqn.cli import main
+
+sys.exit(main())
