@@ -96,6 +96,7 @@ __all__ = [
     "DatasetPredictorBase",
     "Deconv2D",
     "DictRestore",
+    "DistributedTrainer",
     "Dropout",
     "DummyConstantInput",
     "DumpTensors",

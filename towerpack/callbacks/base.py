@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from towerpack.callbacks.team import Team
 from towerpack.callbacks.trainer_protocol import TrainerView
 from towerpack.tfutils.common import get_tensors_by_names
 import tensorflow as tf
@@ -170,8 +171,11 @@ class Callback:
         """Folders, besides the log folder, for the trainer to lock."""
         return ()
 
-    def _start_workers(self, seed: int) -> None:
-        """Called before the graph is built, while processes can still fork."""
+    def _start_workers(self, seed: int, team: Team) -> None:
+        """Called before the graph is built, while processes can still fork; in a cluster again, with the chief's seed.
+
+        `team` is the ranks that run this callback.
+        """
 
     def _stop_workers(self) -> None:
         """Called however the run ends, even before it began."""

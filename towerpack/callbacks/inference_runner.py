@@ -1,11 +1,13 @@
 """Validation."""
 
 from collections.abc import Sequence
+from itertools import islice, zip_longest
 from typing import Any
 
 from towerpack.callbacks.base import Callback
 from towerpack.callbacks.inferencers import Inferencer, ScalarStats
-from towerpack.input_source.single_pass import FlowPass, single_pass
+from towerpack.callbacks.team import Team
+from towerpack.input_source.single_pass import FlowPass, Results, single_pass
 from towerpack.tfutils.devices import tower_devices, tower_ids
 from towerpack.tfutils.summary_ops import name_summaries, scalar_source
 from towerpack.tfutils.tower import TowerContext, TowerFunc, TowerTensorHandle
@@ -14,6 +16,7 @@ from towerpack.utils.utils import get_tqdm
 import tensorflow as tf
 
 _SUMMARIES = tf.compat.v1.GraphKeys.SUMMARIES
+_BATCHES_PER_EXCHANGE = 16
 _CLAIMED_NAMES = ("names of inference-only summaries",)
 
 
@@ -25,6 +28,7 @@ class InferenceRunner(Callback):
     """
 
     trigger_phase = "evaluate"
+    _chief_only = False
 
     def __init__(
         self,
@@ -46,7 +50,9 @@ class InferenceRunner(Callback):
     def _inner_callbacks(self) -> Sequence[Callback]:
         return self.infs
 
-    def _start_workers(self, seed: int) -> None:
+    def _start_workers(self, seed: int, team: Team) -> None:
+        self._team = team
+        self._is_shared_out = self._data.share_out(team.rank, team.size)
         self._data.source.start(seed)
 
     def _stop_workers(self) -> None:
@@ -94,13 +100,14 @@ class InferenceRunner(Callback):
             inferencer.before_train()
 
     def _trigger(self) -> None:
+        self._team.before_validation()
         inferencers = [*self.infs, self._own_stats]
         for inferencer in inferencers:
             inferencer._before_inference()
         batches = 0
         results = self._data.run(self.trainer.sess, self._fetches)
         with get_tqdm(results, desc="validation", total=self._data.source.known_size(), leave=False, delay=1) as bar:
-            for samples, values in bar:
+            for samples, values in _from_all_ranks(iter(bar), self._team) if self._is_shared_out else bar:
                 batches += 1
                 remaining = iter(values)
                 for inferencer, count in zip(inferencers, self._fetch_counts, strict=True):
@@ -127,6 +134,12 @@ class InferenceRunner(Callback):
                 self._position = state
             except ValueError as error:
                 logger.warning(f"The validation data starts afresh: {error}")
+
+
+def _from_all_ranks(own: Results, team: Team) -> Results:
+    """Every rank's results, in the order of the whole flow, so that each rank computes what one alone would."""
+    while any(shares := team.exchange(list(islice(own, _BATCHES_PER_EXCHANGE)))):
+        yield from (result for turn in zip_longest(*shares) for result in turn if result is not None)
 
 
 def _names(fetches: Any) -> list[str]:

@@ -18,7 +18,6 @@ class HyperParamSetter(Callback):
     `param` is a HyperParam or a variable's name. A resumed run gets back the value that it had.
     """
 
-    _chief_only = False
     _enable_before_train = True
     _is_restored = False
     _value_at_start: Any = None

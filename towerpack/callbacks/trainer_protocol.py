@@ -15,10 +15,11 @@ class TrainerView(Protocol):
     sess: tf.compat.v1.Session
     monitors: Any
     seed: int
-    is_chief: bool
     is_resumed: bool
     costs: Sequence[tf.Tensor]
 
+    @property
+    def is_chief(self) -> bool: ...
     @property
     def graph(self) -> tf.Graph: ...
     @property

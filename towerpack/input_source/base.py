@@ -61,8 +61,15 @@ class InputSource:
         """Samples in a datapoint, if that is known without reading one."""
         return None
 
+    def shard(self, rank: int, ranks: int) -> bool:
+        """Before `start`: keep to one rank's share of the data. False if this source cannot."""
+        return False
+
     def start(self, seed: int | None = None, state: Any = None) -> None:
-        """Start workers, at the beginning or from a `state_dict()`. Needs no graph, so that workers can fork."""
+        """Start workers, at the beginning or from a `state_dict()`. Needs no graph, so that workers can fork.
+
+        Until something has been read, it may be called again with another seed or state.
+        """
         self._reset_state()
 
     def open(self, session: tf.compat.v1.Session) -> None:
@@ -123,6 +130,9 @@ class WrappedInput(InputSource):
 
     def batch_size_hint(self) -> int | None:
         return self.input.batch_size_hint()
+
+    def shard(self, rank: int, ranks: int) -> bool:
+        return self.input.shard(rank, ranks)
 
     def start(self, seed: int | None = None, state: Any = None) -> None:
         self.input.start(seed, state)

@@ -9,8 +9,9 @@ import numpy as np
 
 from towerpack import dataflow
 from towerpack.input_source.base import InputSource, Supply, make_placeholders
-from towerpack.input_source.datapoints import DatapointConverter, as_dataflow, count_samples, stages
+from towerpack.input_source.datapoints import DatapointConverter, as_dataflow, count_samples, is_tied_to_steps, stages
 from towerpack.input_source.readers import Batch, ReadAhead, read_passes
+from towerpack.input_source.sharding import DealtShare, undealt
 import tensorflow as tf
 
 _READ_AHEAD = 8
@@ -43,8 +44,20 @@ class FeedInput(InputSource):
         sizes = (vars(stage).get("batch_size") for stage in stages(self.ds))
         return next((size for size in sizes if isinstance(size, int)), None)
 
+    def shard(self, rank: int, ranks: int) -> bool:
+        if isinstance(self.ds, DealtShare) and (self.ds.rank, self.ds.ranks) == (rank, ranks):
+            return True
+        self.ds = undealt(self.ds)
+        live = (dataflow.RemoteDataZMQ, dataflow.DataFromQueue)
+        # Such a flow yields other items on each rank already; dealing would only throw most of them away.
+        if is_tied_to_steps(self.ds) or any(isinstance(stage, live) for stage in stages(self.ds)):
+            return False
+        if ranks > 1:
+            self.ds = DealtShare(self.ds, rank, ranks)
+        return True
+
     def start(self, seed: int | None = None, state: Any = None) -> None:
-        if self._started:
+        if self._batches is not None or (self._started and seed is None and state is None):
             return
         self._started = True
         if seed is not None:

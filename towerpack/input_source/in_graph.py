@@ -93,6 +93,7 @@ class GraphDatasetInput(TensorInput):
     """A dataset built in the trainer's graph."""
 
     repeats = True
+    _share = (0, 1)
 
     def __init__(self, dataset: Any):
         super().__init__(lambda: self._iterator.get_next())
@@ -105,6 +106,9 @@ class GraphDatasetInput(TensorInput):
             if not isinstance(self.dataset, tf.data.Dataset):
                 raise TypeError(f"TFDatasetInput's function must return a tf.data.Dataset, not {self.dataset!r}")
             elements = self.dataset.repeat() if self.repeats else self.dataset
+            rank, ranks = self._share
+            if ranks > 1:
+                elements = elements.shard(ranks, rank)
             self._iterator = tf.compat.v1.data.make_initializable_iterator(elements)
         self._cardinality = self.dataset.cardinality()
 
@@ -113,7 +117,11 @@ class GraphDatasetInput(TensorInput):
         cardinality = int(session.run(self._cardinality))
         if cardinality == 0:
             raise ValueError("the tf.data.Dataset is empty; check its files, and that it has at least one whole batch")
-        self._fixed_size = cardinality if cardinality > 0 else None
+        self._fixed_size = max(cardinality // self._share[1], 1) if cardinality > 0 else None
+
+    def shard(self, rank: int, ranks: int) -> bool:
+        self._share = (rank, ranks)
+        return True
 
 
 class TFDatasetInput(WrappedInput):

@@ -9,6 +9,7 @@ import numpy as np
 
 from towerpack.dataflow import DataFlow
 from towerpack.input_source.datapoints import DatapointConverter
+from towerpack.input_source.sharding import DealtShare, undealt
 import tensorflow as tf
 
 
@@ -20,16 +21,18 @@ class Batch(NamedTuple):
 
 def read_passes(flow: DataFlow, convert: DatapointConverter, datapoints_read: int) -> Iterator[Batch]:
     """The flow's datapoints without end. A flow that was restored may begin with an empty rest of a pass."""
-    may_be_empty = datapoints_read > 0
+    # With fewer batches than ranks, a rank's turn does not come in every pass.
+    patience = flow.ranks - 1 if isinstance(flow, DealtShare) else 0
+    may_be_empty = patience + (datapoints_read > 0)
     while True:
         before = datapoints_read
         for datapoint in flow:
             arrays = convert(datapoint, datapoints_read)
             datapoints_read += 1
             yield Batch(arrays, flow.state_dict(), datapoints_read)
-        if datapoints_read == before and not may_be_empty:
-            raise ValueError(_explain_empty(flow, before))
-        may_be_empty = False
+        may_be_empty = may_be_empty - 1 if datapoints_read == before else patience
+        if may_be_empty < 0:
+            raise ValueError(_explain_empty(undealt(flow), before))
 
 
 def _explain_empty(flow: DataFlow, datapoints_read: int) -> str:

@@ -25,6 +25,12 @@ class FlowPass:
 
     def __init__(self, source: FeedInput):
         self.source = source
+        self._whole = source.ds
+
+    def share_out(self, rank: int, ranks: int) -> bool:
+        """Keep to every `ranks`-th batch."""
+        self.source.ds = self._whole.shard(rank, ranks) if ranks > 1 else self._whole
+        return ranks > 1
 
     def setup(self, signature: Sequence[tf.TensorSpec], owner: str) -> None:
         self._signature = signature
@@ -74,6 +80,9 @@ class GraphPass:
             source.repeats = False
         elif source.known_size() is None:
             raise ValueError(f"validation must know how many batches its {type(source).__name__} has; pass size=")
+
+    def share_out(self, rank: int, ranks: int) -> bool:
+        return False  # every rank reads it all
 
     def setup(self, signature: Sequence[tf.TensorSpec], owner: str) -> None:
         self.source.owner = owner

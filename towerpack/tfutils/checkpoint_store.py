@@ -8,6 +8,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from towerpack.tfutils.private_api import CheckpointState
+from towerpack.tfutils.weight_files import readable_prefix
 from towerpack.utils.state_file import read_state
 import tensorflow as tf
 
@@ -97,8 +98,9 @@ def read_checked(prefix: Path) -> dict[str, Any] | None:
 
 def _read_every_variable(prefix: Path) -> None:
     try:
-        reader = tf.train.load_checkpoint(str(prefix))
-        for name in reader.get_variable_to_shape_map():
-            reader.get_tensor(name)
+        with readable_prefix(str(prefix)) as path:
+            reader = tf.train.load_checkpoint(path)
+            for name in reader.get_variable_to_shape_map():
+                reader.get_tensor(name)
     except (tf.errors.OpError, RuntimeError, IndexError) as error:
-        raise ValueError(str(error).splitlines()[0]) from None
+        raise ValueError(str(error).partition("\n")[0]) from None

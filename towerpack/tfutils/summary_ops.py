@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 from towerpack.tfutils.graph_notes import notes, noting_requested_names, users_name, without_towers
 from towerpack.tfutils.private_api import IdleSummaryWriter, is_conditional
 from towerpack.utils import logger
@@ -82,16 +84,19 @@ def name_summaries(tensors: Iterable[tf.Tensor]) -> list[NamedSummary]:
 
 
 def _static_tag(op: tf.Operation) -> str:
-    tag = tf.get_static_value(op.inputs[0]) if op.type in _TAGGED_OPS else None
-    return tag.decode() if isinstance(tag, bytes) else ""
+    return _static_bytes(op.inputs[0]).decode() if op.type in _TAGGED_OPS else ""
+
+
+def _static_bytes(tensor: tf.Tensor) -> bytes:
+    value = tf.get_static_value(tensor)
+    return b"" if value is None or np.ndim(value) else np.asarray(value, object).item()
 
 
 def _plugin(op: tf.Operation) -> str:
     """'scalars' for a scalar in either spelling; something else for other kinds."""
     if op.type != "TensorSummaryV2":
         return "scalars" if op.type == "ScalarSummary" else op.type
-    metadata = tf.get_static_value(op.inputs[2]) or b""
-    return tf.compat.v1.SummaryMetadata.FromString(metadata).plugin_data.plugin_name
+    return tf.compat.v1.SummaryMetadata.FromString(_static_bytes(op.inputs[2])).plugin_data.plugin_name
 
 
 def scalar_source(summary: NamedSummary) -> tf.Tensor | None:

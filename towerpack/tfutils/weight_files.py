@@ -90,7 +90,7 @@ def open_weights(path: StrPath) -> Iterator[Weights]:
                 file = np.lib.npyio.NpzFile(stack.enter_context(open(path, "rb")), allow_pickle=False)
                 keys, read = file.files, file.__getitem__
             else:
-                file = tf.compat.v1.train.NewCheckpointReader(stack.enter_context(_without_wildcards(path)))
+                file = tf.compat.v1.train.NewCheckpointReader(stack.enter_context(readable_prefix(path)))
                 keys, read = sorted(set(file.get_variable_to_shape_map()) - {_OBJECT_GRAPH}), file.get_tensor
         yield Weights(path, keys, read)
 
@@ -148,7 +148,7 @@ def _write_checkpoint(arrays: dict[str, np.ndarray], prefix: Path) -> None:
 
 
 @contextlib.contextmanager
-def _without_wildcards(prefix: str) -> Iterator[str]:
+def readable_prefix(prefix: str) -> Iterator[str]:
     """TensorFlow's reader takes a path such as `lr[0.1]/model-5` for a pattern, so reach those through links."""
     if not re.search(r"[*?\[\\]", prefix):
         yield prefix

@@ -4,6 +4,7 @@ from towerpack.callbacks.base import StopTraining
 from towerpack.train.base import Trainer
 from towerpack.train.config import AutoResumeTrainConfig, TrainConfig
 from towerpack.train.defaults import DEFAULT_CALLBACKS, DEFAULT_MONITORS
+from towerpack.train.distributed.trainer import DistributedTrainer
 from towerpack.train.launch import launch_train_with_config
 from towerpack.train.tower_trainer import SingleCostTrainer, TowerTrainer
 from towerpack.train.trainers import (
@@ -19,6 +20,7 @@ __all__ = [
     "DEFAULT_MONITORS",
     "AsyncMultiGPUTrainer",
     "AutoResumeTrainConfig",
+    "DistributedTrainer",
     "SimpleTrainer",
     "SingleCostTrainer",
     "StopTraining",

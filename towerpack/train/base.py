@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from towerpack.callbacks.base import Callback, check_callback, walk
+from towerpack.callbacks.base import Callback, walk
 from towerpack.callbacks.monitors import MonitorBase, Monitors
+from towerpack.callbacks.team import Team
 from towerpack.input_source.base import unwrapped
 from towerpack.tfutils.common import get_global_step_var
 from towerpack.tfutils.devices import count_cores
@@ -18,7 +19,7 @@ from towerpack.tfutils.model_utils import describe_trainable_vars
 from towerpack.tfutils.seeding import load_run_seed, seed_remaining_ops, seeded_graph
 from towerpack.tfutils.sesscreate import NewSessionCreator
 from towerpack.tfutils.sessinit import SessionInit
-from towerpack.train.callback_set import CallbackSet
+from towerpack.train.callback_set import CallbackSet, ungrouped
 from towerpack.train.defaults import DEFAULT_CALLBACKS, DEFAULT_MONITORS
 from towerpack.train.epoch_report import EpochReport
 from towerpack.train.hooked_session import HookedSession
@@ -44,7 +45,6 @@ class Trainer:
     """
 
     train_op: Any = None
-    is_chief = True
     #: Whether the run continues from a checkpoint in its folder.
     is_resumed = False
     #: Each training tower's cost, where the trainer has such a thing.
@@ -64,6 +64,8 @@ class Trainer:
 
     _graph: tf.Graph | None = None
     _run: Run | None = None
+    _team = Team()
+    _shards_inputs = True
     _has_trained = False
     _restorer: VariableRestorer | None = None
     _is_small = False
@@ -93,11 +95,16 @@ class Trainer:
         return self._graph
 
     @property
+    def is_chief(self) -> bool:
+        """Whether this process writes files and runs the chief-only callbacks. Alone, it does."""
+        return self._team.rank == 0
+
+    @property
     def global_batch_size(self) -> int | None:
         """Samples in a step over all towers, once a dataflow has given a batch."""
         sources = self._run.sources if self._run else []
         samples = getattr(unwrapped(sources[0]), "samples_per_batch", None) if sources else None
-        return samples and samples * self._tower_count()
+        return samples and samples * self._tower_count() * self._team.size
 
     @property
     def data_wait_share(self) -> float | None:
@@ -115,8 +122,9 @@ class Trainer:
         if hasattr(self, "monitors"):
             raise RuntimeError("callbacks can be registered only before they are set up")
         for callback in cb if isinstance(cb, Sequence) else [cb]:
-            if all(callback is not other for other in self._callbacks):
-                self._callbacks.append(check_callback(callback))
+            self._callbacks.extend(
+                member for member in ungrouped([callback]) if all(member is not other for other in self._callbacks)
+            )
 
     def add_step_op(self, op: Any) -> None:
         """Run `op` in every call of `hooked_sess`, at no cost in Python."""
@@ -167,12 +175,14 @@ class Trainer:
         run.start_callbacks(self._callbacks)
         for source in notes(self.graph).input_sources:
             run.start_input(source)
-        self.monitors = Monitors([callback for callback in self._callbacks if isinstance(callback, MonitorBase)])
+        active = [callback for callback in self._callbacks if self._team.runs(callback)]
+        self.monitors = Monitors([callback for callback in walk(active) if isinstance(callback, MonitorBase)])
         self._report = EpochReport(run.sources)
-        self._callback_set = CallbackSet([self.monitors, *self._callbacks, self._report])
+        self._callback_set = CallbackSet([self.monitors, *active, self._report])
         with self._building():
             get_global_step_var()
-            describe_trainable_vars()
+            if self.is_chief:
+                describe_trainable_vars()
             # Monitors first, so that other callbacks can put values from the start.
             for callback in sorted(self._callback_set.callbacks, key=lambda one: one.trigger_phase != "report"):
                 callback.setup_graph(self)  # type: ignore[arg-type]
@@ -181,11 +191,11 @@ class Trainer:
         """The second third of `train`: make the session, and give the variables their first values."""
         run = self._open_run(self._callbacks, None, False)
         with self.graph.as_default():
-            seed_remaining_ops(self.graph, self.seed)
+            seed_remaining_ops(self.graph, run.own_seed)
             if run.resume_point is not None:
                 self._restorer = VariableRestorer(run.resume_point.prefix)
             self.sess = self._tuned(session_creator or NewSessionCreator(), run).create_session()
-            load_run_seed(self.sess, self.seed)
+            load_run_seed(self.sess, run.own_seed)
             if self._restorer is not None:
                 self._restorer.restore(self.sess)
             elif session_init is not None:
@@ -207,8 +217,8 @@ class Trainer:
         if self._run is None:
             onednn.warn_if_too_late()
             self._graph = self.graph
-            self._run = Run([check_callback(one) for one in (*self._callbacks, *callbacks)], seed, resume)
-            self.seed, self.is_resumed = self._run.seed, self._run.resume_point is not None
+            self._run = Run([*self._callbacks, *callbacks], seed, resume, self._team, self._shards_inputs)
+            self.seed, self.is_resumed = self._run.seed, self._run.is_resumed
         return self._run
 
     @contextmanager
@@ -216,7 +226,8 @@ class Trainer:
         """Opens the run if need be. Blocks nest; the first one to end closes the run."""
         run = self._open_run(callbacks, seed, resume)
         try:
-            yield run
+            with self._team.guarding():
+                yield run
         finally:
             self._has_trained = True
             run.close()
@@ -229,7 +240,7 @@ class Trainer:
             if self._run is None:
                 yield
             else:
-                with seeded_graph(graph, self.seed, self._run.first_step):
+                with seeded_graph(graph, self._run.own_seed, self._run.first_step):
                     yield
 
     def _tuned(self, creator: Any, run: Run) -> Any:
@@ -252,6 +263,7 @@ class Trainer:
         return {
             "trainer": type(self).__name__,
             "number of towers": self._tower_count(),
+            "number of processes": self._team.size,
             "number of threads": self._threads,
             "number of steps in an epoch": self.steps_per_epoch,
             "TensorFlow version": tf.__version__,
@@ -263,7 +275,13 @@ class Trainer:
         return {
             "seed": self.seed,
             "conditions": self._conditions(),
-            "position": self.loop.position(),
+            **self._own_state(False),
+            "followers": self._team.followers_states(),
+        }
+
+    def _own_state(self, repeat_callback: bool) -> dict[str, Any]:
+        return {
+            "position": self.loop.position(repeat_callback),
             "inputs": [source.state_dict() for source in (self._run.sources if self._run else ())],
             "callbacks": self._callback_set.save_state(),
         }

@@ -4,11 +4,18 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from towerpack.callbacks.base import PHASES, Callback, walk
+from towerpack.callbacks.base import PHASES, Callback, check_callback, walk
+from towerpack.callbacks.group import Callbacks
 from towerpack.utils.names import list_names
 from towerpack.utils.state_file import check_storable
 
 _PHASED_HOOKS = ("trigger_step", "trigger_epoch", "after_train")
+
+
+def ungrouped(callbacks: Sequence[Callback]) -> list[Callback]:
+    """With each group's members in its place, so that each keeps its own phase and rank."""
+    groups = (one.cbs if type(one) is Callbacks else [check_callback(one)] for one in callbacks)
+    return [member for group in groups for member in group]
 
 
 def keyed(callbacks: Sequence[Callback]) -> dict[str, Callback]:

@@ -15,6 +15,7 @@ class EpochReport(Callback):
     """Logs the global batch, and each epoch's speed and wait for data. Timings stay out of stat.json, so it repeats."""
 
     trigger_phase = "evaluate"
+    _chief_only = False
 
     def __init__(self, sources: Sequence[InputSource]):
         self._sources = [unwrapped(source) for source in sources]

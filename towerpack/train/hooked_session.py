@@ -30,12 +30,13 @@ class HookedSession:
         before: Sequence[Callback],
         after: Sequence[Callback],
         step_ops: list[Any],
+        before_step: Callable[[], None],
         count_step: Callable[[], None],
     ):
-        self._runner, self._watcher = runner, watcher
+        self._runner, self.watcher = runner, watcher
         self._before, self._after = before, after
         self._step_ops = step_ops
-        self._count_step = count_step
+        self._before_step, self._count_step = before_step, count_step
         self.starts_step = False
         self.first_call_ops: list[tf.Operation] = []
 
@@ -49,6 +50,8 @@ class HookedSession:
         # Waiting comes before the callbacks hear of the step, so that a signal can still call it off.
         for supply in self._runner.plan(flat, list(feeds)).supplies:
             wait_interruptibly(supply.wait)
+        if self.starts_step:
+            self._before_step()
 
         context = RunContext(_RunArgs(fetches, feed_dict, options), self._runner.session)
         context.starts_step = self.starts_step
@@ -69,10 +72,10 @@ class HookedSession:
             run_metadata = tf.compat.v1.RunMetadata()
 
         plan = self._runner.plan(flat, list(feeds), options)
-        self._watcher.settle()
+        self.watcher.settle()
         results = plan(list(feeds.values()), run_metadata)
         if requests:
-            self._watcher.note_run(plan.elements[first_request:], besides=plan.elements[:first_request])
+            self.watcher.note_run(plan.elements[first_request:], besides=plan.elements[:first_request])
         if self.starts_step:
             self.starts_step = False
             self._count_step()

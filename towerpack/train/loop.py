@@ -34,13 +34,15 @@ class TrainLoop:
         """Whether this epoch's `before_epoch` hooks have run, and its `after_epoch` ones have not all."""
         return self._round in ("trigger_step", "after_epoch")
 
-    def position(self) -> dict[str, Any]:
+    def position(self, repeat_callback: bool = False) -> dict[str, Any]:
+        """With `repeat_callback`, the callback that is running counts as not yet called."""
+        called = max(self._called - repeat_callback, 0)
         return {
             "epoch_num": self.epoch_num,
             "global_step": self.global_step,
             "steps_in_epoch": self._steps_in_epoch,
             "round": self._round,
-            "yet_to_call": [self._callbacks.key_of(callback) for callback in self._queue[self._called :]],
+            "yet_to_call": [self._callbacks.key_of(callback) for callback in self._queue[called:]],
         }
 
     def seek(self, position: Mapping[str, Any]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from towerpack.tfutils import checkpoint_store as store
+from towerpack.tfutils.weight_files import readable_prefix
 from towerpack.utils import logger
 from towerpack.utils.names import list_names
 from towerpack.utils.stat_file import read_stats
@@ -60,7 +61,8 @@ class VariableRestorer:
 
     def __init__(self, prefix: Path):
         self._prefix = prefix
-        stored = tf.train.load_checkpoint(str(prefix)).get_variable_to_shape_map()
+        with readable_prefix(str(prefix)) as path:
+            stored = tf.train.load_checkpoint(path).get_variable_to_shape_map()
         trainable = {id(variable) for variable in tf.compat.v1.trainable_variables()}
         found, self.absent = [], []
         for variable in tf.compat.v1.global_variables():
@@ -80,7 +82,8 @@ class VariableRestorer:
             self._saver = tf.compat.v1.train.Saver(found, max_to_keep=None)
 
     def restore(self, session: tf.compat.v1.Session) -> None:
-        self._saver.restore(session, str(self._prefix))
+        with readable_prefix(str(self._prefix)) as path:
+            self._saver.restore(session, path)
 
     def inexact_reason(self) -> str | None:
         return f"the checkpoint lacks the variables {list_names(self.absent, 5)}" if self.absent else None

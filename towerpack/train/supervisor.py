@@ -3,6 +3,7 @@
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from towerpack.callbacks.base import Callback, StopTraining, walk
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 class Supervisor:
     def __init__(self, trainer: "Trainer", run: Run):
-        self._trainer, self._run = trainer, run
+        self._trainer, self._run, self._team = trainer, run, trainer._team
         self._loop, self._callbacks, self._session = trainer.loop, trainer._callback_set, trainer.sess
         self._started: list[Callback] = []
 
@@ -38,15 +39,14 @@ class Supervisor:
         run_step = self._prepare_step(runner)
         with catching_signals():
             try:
-                self._begin()
-                self._train_and_save(run_step)
-            except Interrupted:
-                self._end()
+                with suppress(Interrupted):
+                    self._begin()
+                    self._train_and_save(run_step)
+                self._team.leave()
             except BaseException:
                 self._end(after_failure=True)
                 raise
-            else:
-                self._end()
+            self._end()
             number = pending_signal()
         if number is not None:
             raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
@@ -63,12 +63,13 @@ class Supervisor:
         point, state = self._run.resume_point, self._run.state
         if point is not None and not state:
             starting_epoch = point.finished_epochs(steps_per_epoch) + 1
+        steps_per_epoch, starting_epoch, max_epoch = self._team.from_chief([steps_per_epoch, starting_epoch, max_epoch])
         self._loop.prepare(self._callbacks, steps_per_epoch, starting_epoch, max_epoch)
         self._loop.global_step = int(self._session.run(get_global_step_var()))
         if state:
             self._loop.seek(state["position"])
         logger.info(f"Seed {self._run.seed}; {steps_per_epoch} steps in an epoch.")
-        if point is None:
+        if point is None:  # only the chief has one
             return
         logger.info(f"Resuming from {point.prefix}: epoch {self._loop.starting_epoch}, step {self._loop.global_step}.")
         reasons = ["the checkpoint holds only variables"]
@@ -84,7 +85,9 @@ class Supervisor:
         self._watcher = SessionWatcher(runner, trainer._replicas.names(), lambda: trainer._replicas.sync(session))
         self._run.callback(self._watcher.release)
         before, after = self._callbacks.using("before_run"), self._callbacks.using("after_run")
-        hooked = HookedSession(runner, self._watcher, before, after, trainer._step_ops, loop.count_step)
+        hooked = HookedSession(
+            runner, self._watcher, before, after, trainer._step_ops, self._team.before_step, loop.count_step
+        )
         trainer.hooked_sess = hooked
         trainer._session_is_ready()
         step_variable = get_global_step_var()
@@ -168,6 +171,8 @@ class Supervisor:
             self._save_now(even_without_a_saver=False)
 
     def _save_now(self, even_without_a_saver: bool) -> None:
+        if not self._trainer.is_chief:
+            return
         saver: Any = next((one for one in walk(self._callbacks.callbacks) if isinstance(one, ModelSaver)), None)
         if saver is None:
             if not even_without_a_saver:

@@ -35,6 +35,12 @@ def pending_signal() -> int | None:
     return _requests.signal
 
 
+def adopt_signal(number: int) -> None:
+    """Act as if the signal that another rank got had come here."""
+    if _requests.signal is None and _requests.catching:
+        _requests.signal, _requests.since = number, time.monotonic()
+
+
 def raise_if_interrupted() -> None:
     if _requests.signal is not None:
         raise Interrupted

@@ -10,6 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from towerpack.utils.folder_lock import lock_folder
+from towerpack.utils.rank import may_be_follower
 
 __all__ = [
     "addFilter",
@@ -58,6 +59,7 @@ _terminal = _TerminalHandler()
 _terminal.setFormatter(_Formatter())
 _logger.addHandler(_terminal)
 _file: logging.Handler | None = None
+_unclaimed: tuple[Path, str | None] | None = None
 
 debug = _logger.debug
 info = _logger.info
@@ -75,16 +77,27 @@ def set_logger_dir(dirname: str | os.PathLike[str] | None, action: str | None = 
     `action` says what to do if the folder already holds files. It never prompts.
     'k' or None keeps them, 'b' renames the old folder, 'n' uses a new name, 'd' deletes it, 'q' raises.
     """
-    global LOG_DIR, _file
+    global LOG_DIR, _file, _unclaimed
     if action not in (None, "k", "b", "n", "d", "q"):
         raise ValueError(f"action is {action!r}; use 'k' (keep), 'b' (back up), 'n' (new name), 'd' (delete) or 'q'")
     if _file is not None:
         _logger.removeHandler(_file)
         _file.close()
-    LOG_DIR = _file = None
+    LOG_DIR = _file = _unclaimed = None
     if dirname is None:
         return
     folder = Path(dirname).expanduser()
+    LOG_DIR, _unclaimed = os.path.abspath(folder), (folder, action)
+    if not may_be_follower():
+        claim_folder()
+
+
+def claim_folder() -> None:
+    """Make the log folder and its log. In a cluster this waits until a trainer finds that it is the chief."""
+    global LOG_DIR, _file, _unclaimed
+    if _unclaimed is None:
+        return
+    (folder, action), _unclaimed, LOG_DIR = _unclaimed, None, None
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"the log folder {folder} is a file; choose another name")
     if action not in (None, "k") and folder.is_dir() and any(folder.iterdir()):

@@ -5,7 +5,7 @@ import zipfile
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _INDEX = "state.json"
 _SEQUENCES = {"tuple": tuple, "set": set}
 
 
-def write_state(path: Path, state: Any) -> None:
+def write_state(path: Path | BinaryIO, state: Any) -> None:
     arrays: list[np.ndarray] = []
     index = json.dumps(_encode(state, arrays))
     with zipfile.ZipFile(path, "w") as archive:
@@ -23,13 +23,13 @@ def write_state(path: Path, state: Any) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_state(path: Path) -> Any:
+def read_state(path: Path | BinaryIO) -> Any:
     """What `write_state` wrote. A damaged file raises ValueError."""
     try:
         with zipfile.ZipFile(path) as archive:
             return _decode(json.loads(archive.read(_INDEX)), archive)
     except (zipfile.BadZipFile, KeyError, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
-        raise ValueError(f"{path.name} is damaged ({error})") from None
+        raise ValueError(f"{getattr(path, 'name', 'a message')} is damaged ({error})") from None
 
 
 def check_storable(state: Any) -> None:
@@ -44,6 +44,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"array" if isinstance(value, np.ndarray) else "scalar": len(arrays) - 1}
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, np.ndarray):  # of objects, as TensorFlow gives strings
+        return {"objects": [_encode(value.ravel().tolist(), arrays), value.shape]}
     if isinstance(value, bytes | bytearray):
         arrays.append(np.frombuffer(bytes(value), np.uint8))
         return {"bytes": len(arrays) - 1}
@@ -67,6 +69,9 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
     ((kind, content),) = value.items()
     if kind == "dict":
         return dict(_decode(content, archive))
+    if kind == "objects":
+        items, shape = _decode(content, archive)
+        return np.fromiter(items, object, len(items)).reshape(shape)
     if kind == "deque":
         return deque(*_decode(content, archive))
     if kind in _SEQUENCES:

@@ -21,7 +21,9 @@ def fix_rng_seed(seed: int | None) -> None:
 
 
 def get_rng(obj: object = None) -> np.random.RandomState:
-    """A new generator, seeded by `fix_rng_seed` if that was called. `obj` is accepted for old programs."""
+    """A new generator, seeded by `fix_rng_seed` if that was called. For a dataflow `obj`, by the flow's seed."""
+    if hasattr(obj, "_flow_rng"):
+        return obj._flow_rng()
     seed = fixed_seed()
     if seed is None:
         seed = fresh_seed()

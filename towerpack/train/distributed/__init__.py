@@ -1,0 +1,1 @@
+"""Synchronous data parallelism over processes and machines."""

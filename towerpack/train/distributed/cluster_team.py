@@ -1,0 +1,127 @@
+"""How ranks stay in step.
+
+They meet before each step, during validation, for a checkpoint and at the end. At a meeting each says why it came.
+The chief's checkpoint is served by all, whatever they came for; a rank that has left ends the others' loops.
+"""
+
+import enum
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from towerpack.callbacks.base import StopTraining
+from towerpack.callbacks.team import Team
+from towerpack.dataflow import DataFlow
+from towerpack.train.distributed.messages import Messages
+from towerpack.train.distributed.server import RankServer
+from towerpack.train.distributed.shared_values import SharedValues
+from towerpack.train.distributed.watchdog import RankFailure, Watchdog
+from towerpack.utils.interrupts import Interrupted, adopt_signal, pending_signal
+from towerpack.utils.rank import Cluster
+import tensorflow as tf
+
+
+class _Purpose(enum.IntEnum):
+    STEP = enum.auto()
+    VALIDATION = enum.auto()
+    CHECKPOINT = enum.auto()
+    END = enum.auto()
+
+
+class ClusterTeam(Team):
+    messages: Messages
+
+    def __init__(self, cluster: Cluster, timeout: float, join_timeout: float):
+        self.rank, self.size = cluster.rank, cluster.size
+        self._cluster, self._timeout, self._join_timeout = cluster, timeout, join_timeout
+        self._watchdog: Watchdog | None = None
+        self._has_left = False
+        self.sessions: list[tf.compat.v1.Session] = []
+
+    def join(self, server: RankServer) -> None:
+        self._watchdog = Watchdog(server, self._timeout, self._abort)
+        self._watchdog.start(self._join_timeout)
+        self.messages = Messages(server)
+        self.sessions.append(self.messages.session)
+
+    def attach(
+        self, values: SharedValues, written: set[str], statistics: Collection[str], own_state: Callable[[bool], Any]
+    ) -> None:
+        """`written` fills with the variables that callbacks write. `own_state(in_callback)` is for a checkpoint."""
+        self._values, self._written, self._statistics, self._own_state = values, written, statistics, own_state
+
+    def runs(self, callback: Any) -> bool:
+        # A dataflow that is a callback feeds this rank, so it runs whatever it inherited.
+        return self.rank == 0 or not callback.chief_only or isinstance(callback, DataFlow)
+
+    def from_chief(self, value: Any) -> Any:
+        return self.messages.broadcast(value)
+
+    def before_step(self) -> None:
+        self._meet(_Purpose.STEP)
+
+    def before_validation(self) -> None:
+        self._written.update(self._statistics)
+        self._meet(_Purpose.VALIDATION)
+
+    def exchange(self, value: Any) -> list[Any]:
+        self._meet(_Purpose.VALIDATION)
+        return self.messages.gather(value)
+
+    def followers_states(self) -> list[Any]:
+        if self.rank or self._has_left:
+            return []
+        self._roll_call(_Purpose.CHECKPOINT, False)
+        return self.messages.gather(None)[1:]
+
+    def leave(self) -> None:
+        self._meet(_Purpose.END)
+        self._has_left = True
+        if self._watchdog is not None:
+            self._watchdog.stop()
+            self._watchdog.wait_for_readers()
+        with suppress(tf.errors.OpError):  # a quicker rank may be gone before this one hears it
+            self._roll_call(_Purpose.END, False)
+
+    def _roll_call(self, purpose: _Purpose, has_changes: bool) -> tuple[list[int], bool]:
+        rows = self.messages.gather_numbers([purpose, has_changes, pending_signal() or 0])
+        if number := int(rows[:, 2].max()):
+            adopt_signal(number)
+        return rows[:, 0].tolist(), bool(rows[:, 1].any())
+
+    def _meet(self, purpose: _Purpose) -> None:
+        self._written.intersection_update(self._values.variables)
+        while True:
+            purposes, has_changes = self._roll_call(purpose, bool(self._written) or self._values.has_changed_params())
+            if purposes[0] == _Purpose.CHECKPOINT:
+                self.messages.gather(self._own_state(purpose == _Purpose.VALIDATION))
+            elif set(purposes) == {purpose}:
+                break
+            elif _Purpose.END not in purposes:
+                doing = ", ".join(f"rank {rank}: {_Purpose(one).name.lower()}" for rank, one in enumerate(purposes))
+                raise RuntimeError(f"the ranks are out of step ({doing}); give them all the same callbacks")
+            elif purpose != _Purpose.END:
+                raise Interrupted if pending_signal() else StopTraining(f"rank {purposes.index(_Purpose.END)} stopped")
+        if has_changes:
+            self._values.share({name for names in self.messages.gather(self._written) for name in names})
+            self._written.clear()
+
+    def _abort(self) -> None:
+        for session in self.sessions:
+            with suppress(tf.errors.OpError):
+                session.close()
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            watchdog, self._watchdog = self._watchdog, None
+            if watchdog is None or self._has_left:
+                raise
+            failure = watchdog.explain() if isinstance(error, tf.errors.OpError) else watchdog.failure
+            own = f"{self._cluster.describe(self.rank)} failed with {type(error).__name__}: {error!s:.500}"
+            watchdog.announce(failure or own)
+            if failure is None or not isinstance(error, tf.errors.OpError | RuntimeError):
+                raise
+            raise RankFailure(f"{failure}. Start all ranks again to resume from the last checkpoint") from None
