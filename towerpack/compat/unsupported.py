@@ -2,15 +2,13 @@
 
 from typing import Any, NoReturn
 
-_OWN_CALLBACK = "write a Callback that does it"
-_OWN_DATAFLOW = "read the files in a DataFlow of your own"
 _SIMPLE_LOOP = "use SyncMultiGPUTrainerReplicated, or build the towers with DataParallelBuilder.build_on_towers"
 _HVD_OPS = "HorovodTrainer broadcasts the variables and averages the gradients itself; remove this use"
 
 # Tensorpack's names stand alone. TensorFlow's and Horovod's are dotted, and also speak for all that lies below them.
 _ADVICE = {
     "Albumentations IAAugmentor": "call that library in imgaug.MapImage, or in an ImageAugmentor of your own",
-    "BSDS500 Caltech101Silhouettes": _OWN_DATAFLOW,
+    "BSDS500 Caltech101Silhouettes": "read the files in a DataFlow of your own",
     "Places365Standard TinyImageNet": "use towerpack.dataset.ImageFolder",
     "CifarBase": "use or subclass dataset.Cifar10 or dataset.Cifar100",
     "CaffeLMDB": "use LMDBDataDecoder, with a decoder for Caffe's Datum",
@@ -25,8 +23,6 @@ _ADVICE = {
     "InjectShell TFLocalCLIDebugHook": "call breakpoint() in a CallbackFactory(trigger=...)",
     "CometMLMonitor SendMonitorData SendStat": "write a MonitorBase whose process_scalar(name, val) sends the value",
     "DumpParamAsImage DumpTensorAsImage": "use tf.summary.image, or trainer.monitors.put_image in a callback",
-    "CheckNumerics": "use gradproc.CheckGradient, or tf.check_numerics",
-    "DumpTensor DumpTensors ProcessTensors TensorPrinter GraphProfiler": _OWN_CALLBACK,
     "NoOpTrainer": "subclass SimpleTrainer, with a run_step that calls self.hooked_sess.run([])",
     "FeedfreeTrainerBase MultiGPUTrainerBase": "subclass TowerTrainer, build the graph in __init__ and set train_op",
     "KerasModel KerasPhaseCallback setup_keras_trainer": "call the layers in a ModelDesc's build_graph",

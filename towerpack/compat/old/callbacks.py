@@ -10,8 +10,9 @@ from towerpack.utils import logger
 from towerpack.utils.fs import write_atomically
 from towerpack.utils.stat_file import read_stats
 
-__all__ = ["JSONWriter", "StatPrinter", "TFSummaryWriter", "TrainingMonitor", "Triggerable"]
+__all__ = ["DumpTensor", "JSONWriter", "StatPrinter", "TFSummaryWriter", "TrainingMonitor", "Triggerable"]
 
+DumpTensor = callbacks.DumpTensors
 TFSummaryWriter = callbacks.TFEventWriter
 TrainingMonitor = callbacks.MonitorBase
 Triggerable = callbacks.Callback
