@@ -137,8 +137,9 @@ def test_a_signal_during_validation(tmp_path, unbroken):
     assert_same_outcome(outcome(run(tmp_path), tmp_path), unbroken)
 
 
-@pytest.mark.parametrize("source", [tp.FeedInput, tp.QueueInput])
-def test_a_signal_during_a_wait_for_data(tmp_path, source, monkeypatch):
+@pytest.mark.parametrize(("source", "steps"), [(tp.FeedInput, 5), (tp.QueueInput, 10)])
+def test_a_signal_during_a_wait_for_data(tmp_path, source, steps, monkeypatch):
+    """With 5 steps in an epoch, the wait is for an epoch's first batch."""
     monkeypatch.setattr(interrupts, "_PATIENCE", 0.1)
     stalls = [True]
 
@@ -152,13 +153,15 @@ def test_a_signal_during_a_wait_for_data(tmp_path, source, monkeypatch):
                     time.sleep(0.01)
             yield batch
 
-    options = {"folder": tmp_path, "resume": True, "steps_per_epoch": 12}
+    options = {"folder": tmp_path, "resume": True, "steps_per_epoch": steps, "max_epoch": 10 // steps}
     trainer = tp.SimpleTrainer()
     with pytest.raises(SystemExit):
         train(trainer=trainer, data=source(tp.DataFromGenerator(stalling)), **options)
     stalls.clear()
     assert tf.train.load_variable(str(tmp_path), "global_step") == 5
-    assert_same(values(train(data=source(tp.DataFromGenerator(stalling)), **options)), values(train()))
+    assert_same(
+        values(train(data=source(tp.DataFromGenerator(stalling)), **options)), values(train(steps_per_epoch=10))
+    )
 
 
 def test_staged_batches_are_not_lost(tmp_path):

@@ -41,6 +41,8 @@ class FeedInput(InputSource):
         return len(self.ds)
 
     def batch_size_hint(self) -> int | None:
+        if type(self.ds) is dataflow.DataFromList and len(self.ds) and isinstance(self.ds[0], list | tuple):
+            return next((len(part) for part in self.ds[0] if isinstance(part, np.ndarray) and part.ndim), None)
         sizes = (vars(stage).get("batch_size") for stage in stages(self.ds))
         return next((size for size in sizes if isinstance(size, int)), None)
 

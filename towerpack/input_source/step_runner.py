@@ -88,8 +88,17 @@ class StepRunner:
         if plan is None:
             if len(self._plans) >= _MOST_PLANS:
                 del self._plans[next(iter(self._plans))]
-            plan = self._plans[key] = Plan(self, fetches, fed, self._options if options is None else options)
+            plan = self._plans[key] = Plan(self, fetches, fed, self._options_with(options))
         return plan
+
+    def _options_with(self, asked: Any) -> Any:
+        # A step that runs in the calling thread cannot be timed out.
+        if asked is None or self._options is None or asked.timeout_in_ms:
+            return self._options if asked is None else asked
+        merged = tf.compat.v1.RunOptions()
+        merged.MergeFrom(self._options)
+        merged.MergeFrom(asked)
+        return merged
 
     def run(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, options: Any = None, run_metadata: Any = None

@@ -16,8 +16,9 @@ def read_cluster() -> Cluster:
 def _from_slurm() -> Cluster:
     # By job, so that two jobs on one node rarely want the same ports; below the range that Linux hands out itself.
     first_port = 12000 + int(os.environ.get("SLURM_JOB_ID", "0")) % 600 * 32
+    # It lists only tasks that it can give a GPU, so it is told of plenty; the trainer picks the real ones.
     resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(
-        port_base=first_port, gpus_per_node=0, gpus_per_task=0, auto_set_gpu=False
+        port_base=first_port, gpus_per_node=1024, gpus_per_task=1, auto_set_gpu=False
     )
     addresses = tuple(resolver.cluster_spec().job_tasks("worker"))
     return Cluster(addresses, resolver.get_task_info()[1])

@@ -29,10 +29,12 @@ class TrainLoop:
         self.steps_per_epoch, self.starting_epoch, self.max_epoch = steps_per_epoch, starting_epoch, max_epoch
         self.epoch_num = starting_epoch - 1
 
-    @property
-    def inside_epoch(self) -> bool:
-        """Whether this epoch's `before_epoch` hooks have run, and its `after_epoch` ones have not all."""
-        return self._round in ("trigger_step", "after_epoch")
+    def already_told_of_epoch(self) -> list[Callback]:
+        """The callbacks whose `before_epoch` has run for an epoch that is still under way."""
+        if self._round == "trigger_epoch":
+            return []
+        waiting = set(map(id, self._queue[self._called :])) if self._round == "before_epoch" else ()
+        return [user for user in self._users["before_epoch"] if id(user) not in waiting]
 
     def position(self, repeat_callback: bool = False) -> dict[str, Any]:
         """With `repeat_callback`, the callback that is running counts as not yet called."""

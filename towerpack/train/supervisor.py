@@ -134,7 +134,7 @@ class Supervisor:
         self._callbacks.load_state(saved)
         with self._trainer.monitors._muting():
             self._call_before_train()
-            for callback in self._callbacks.using("before_epoch") if self._loop.inside_epoch else ():
+            for callback in self._loop.already_told_of_epoch():
                 self._call_deferring_stop(callback.before_epoch)
         if self._watcher.written and self._trainer._restorer is not None:
             self._trainer._restorer.restore(self._session)

@@ -8,7 +8,7 @@ import tensorflow as tf
 # Multiply-adds in the largest op. Below this, waking a second thread takes about as long as the op.
 _WORTH_A_THREAD = 4_000_000
 _ELEMENTWISE_COST = 8  # per element, in multiply-adds: such ops wait for memory
-_ASSUMED_BATCH = 256
+_ASSUMED_BATCH = 128
 _OPAQUE = ("Conv", "Pool", "Call", "While", "PyFunc", "Einsum", "Collective", "Queue", "Iterator", "RNN", "LSTM")
 
 

@@ -7,6 +7,7 @@ rank's server holds a status, which its neighbours keep reading: a server answer
 import atexit
 import faulthandler
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from towerpack.utils import logger
 import tensorflow as tf
 
 _PERIOD = 0.5  # seconds between readings
+_READ_TIMEOUT = 2.0
 _GRACE = 10.0  # seconds for the main thread to unwind once it has been told
 _READY = b"ready"
 
@@ -96,7 +98,7 @@ class Watchdog:
 
     def explain(self) -> str | None:
         """After a collective has failed: which rank is to blame, if one turns out to be."""
-        self._alarm.wait(6 * _PERIOD)
+        self._alarm.wait(2 * (_PERIOD + _READ_TIMEOUT))
         return self.failure
 
     def announce(self, message: str) -> None:
@@ -108,13 +110,13 @@ class Watchdog:
         atexit.register(_exit_soon)
 
     def _keep_reading(self, rank: int) -> None:
-        status, name = _Status(self._server, rank, self._timeout), self._cluster.describe(rank)
+        status = _Status(self._server, rank, _READ_TIMEOUT)
         while not self._stopping.is_set():
             try:
                 answer = status.read()
-            except tf.errors.OpError as error:
-                if rank in self._heard_at and not isinstance(error, tf.errors.DeadlineExceededError):
-                    self._fail(f"{name} has died or lost its connection; see its own output for the cause")
+            except tf.errors.OpError:
+                if rank in self._heard_at and _refuses_connections(self._cluster.addresses[rank]):
+                    self._fail(f"{self._cluster.describe(rank)} has died; see its own output for the cause")
                     return
             else:
                 if answer != _READY:
@@ -147,6 +149,16 @@ class Watchdog:
             if self.failure is None and not self._stopping.is_set():
                 self.failure = message
                 self._alarm.set()
+
+
+def _refuses_connections(address: str) -> bool:
+    """gRPC keeps retrying, and so cannot tell a rank that is gone from one that is silent."""
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _PERIOD).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False
 
 
 def _thread(target: Callable[..., None], *arguments: Any) -> threading.Thread:

@@ -1,0 +1,73 @@
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from towerpack.cli import local_ranks, main
+
+PRELUDE = """
+import json, os, pathlib, signal, sys, time
+config = json.loads(os.environ["TF_CONFIG"])
+rank, folder = config["task"]["index"], pathlib.Path(__file__).parent
+"""
+
+
+def script(folder, body):
+    (folder / "rank.py").write_text(PRELUDE + body)
+    return str(folder / "rank.py")
+
+
+def test_ranks_get_a_cluster_their_arguments_and_labels(tmp_path, capfd):
+    body = "print(len(set(config['cluster']['worker'])), sys.argv[1:]); print('bar\\rbar 2', end='', file=sys.stderr)"
+    assert main(["launch", "-n", "2", script(tmp_path, body), "-n", "$HOME"]) == 0
+    out, err = capfd.readouterr()
+    assert sorted(out.splitlines()) == [f"[rank {rank}] 2 ['-n', '$HOME']" for rank in (0, 1)]
+    assert "[rank 1] bar\n" in err
+    assert "[rank 1] bar 2\n" in err
+
+
+@pytest.mark.parametrize(("restarts", "status"), [(1, 7), (2, 0)])
+def test_a_failure_ends_all_and_restarts(tmp_path, capfd, monkeypatch, restarts, status):
+    monkeypatch.setattr(local_ranks, "_TO_EXPLAIN", 0.1)
+    monkeypatch.setattr(local_ranks, "_TO_EXIT", 0.1)
+    body = """
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+attempt = len(list(folder.glob(f"{rank}-*")))
+(folder / f"{rank}-{os.getpid()}").touch()
+if attempt < 2:
+    while rank == 0 or len(list(folder.glob("0-*"))) <= attempt:
+        time.sleep(0.01)
+    sys.exit(7)
+"""
+    assert main(["launch", "-n", "2", "--restarts", str(restarts), script(tmp_path, body)]) == status
+    assert capfd.readouterr().err.count("rank 1 exited with status 7") == 2
+    assert not [path for path in tmp_path.glob("0-*") if psutil.pid_exists(int(path.name[2:]))]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_is_passed_on_and_nothing_restarts(tmp_path, number):
+    body = f"""
+def save(number, frame):
+    time.sleep(0.2 * (rank == 0))
+    print("saved")
+    sys.exit(128 + number)
+signal.signal({int(number)}, save)
+(folder / f"up{{rank}}").touch()
+time.sleep(100)
+"""
+    command = [sys.executable, "-m", "towerpack", "launch", "-n", "2", "--restarts", "3", script(tmp_path, body)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as launcher:
+        while len(list(tmp_path.glob("up*"))) < 2 and launcher.poll() is None:
+            time.sleep(0.02)
+        launcher.send_signal(number)
+        assert launcher.communicate()[0].count("saved") == 2
+    assert launcher.returncode == 128 + number
+
+
+@pytest.mark.parametrize("arguments", [["-n", "0", "x.py"], ["-n", "2"], ["-n", "2", "missing.py"]])
+def test_mistakes(arguments, capsys):
+    assert main(["launch", *arguments]) == 1
+    assert "towerpack launch: error" in capsys.readouterr().err

@@ -1,0 +1,28 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "page"}
+    for block in blocks(page):
+        exec(compile(block, page.name, "exec"), namespace)
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    targets = {
+        page: {(page.parent / link).resolve() for link in re.findall(r"\]\((?!\w+:)([^)#]+)", page.read_text())}
+        for page in PAGES
+    }
+    assert [(page.name, target) for page in PAGES for target in targets[page] if not target.exists()] == []
+    assert set(ROOT.glob("docs/*.md")) <= targets[ROOT / "README.md"]

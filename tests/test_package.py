@@ -1,0 +1,87 @@
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import towerpack
+
+ROOT = Path(__file__).parents[1]
+PUBLIC_MODULES = """
+    tfutils.summary tfutils.tower tfutils.argscope tfutils.scope_utils tfutils.varreplace tfutils.optimizer
+    tfutils.gradproc tfutils.sessinit tfutils.common utils.logger utils.gpu utils.stats utils.argtools utils.utils
+    callbacks.base dataflow.base tfutils utils
+"""
+IN_THE_ROOT = "dataflow models model_desc input_source predict callbacks train"
+
+
+@pytest.mark.parametrize("name", (PUBLIC_MODULES + IN_THE_ROOT).split())
+def test_public_names_exist(name):
+    module = importlib.import_module(f"towerpack.{name}")
+    for public in module.__all__:
+        value = getattr(module, public)
+        if name in IN_THE_ROOT.split():
+            assert getattr(towerpack, public) is value
+
+
+def test_the_star_import():
+    names = {}
+    exec("from towerpack import *", names)
+    assert {"logger", "imgaug", "dataset", "summary", "SmartInit", "TowerContext"} <= names.keys()
+    assert callable(names["argscope"])
+    with pytest.raises(AttributeError, match="Conv3D"):
+        towerpack.Conv3D  # noqa: B018
+
+
+def python(code, cwd=ROOT, **environment):
+    inherited = {name: value for name, value in os.environ.items() if name != "TF_ENABLE_ONEDNN_OPTS"}
+    result = subprocess.run(
+        [sys.executable, "-c", code], cwd=cwd, env=inherited | environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout
+
+
+def test_dataflows_load_no_tensorflow_and_onednn_is_turned_on():
+    code = "import os, sys, towerpack as tp; tp.BatchData, tp.logger; "
+    code += "print('tensorflow' in sys.modules, os.environ['TF_ENABLE_ONEDNN_OPTS'])"
+    assert python(code) == "False 1\n"
+    assert python(code, TF_ENABLE_ONEDNN_OPTS="0") == "False 0\n"
+
+
+SCRIPT = """
+import tensorflow as tf
+import towerpack as tp
+
+class Model(tp.ModelDesc):
+    def inputs(self):
+        return [tf.TensorSpec([None, 1], tf.float32, "x")]
+
+    def build_graph(self, x):
+        return tf.reduce_mean(tp.FullyConnected("fc", x, 1) ** 2)
+
+    def optimizer(self):
+        return tf.compat.v1.train.AdamOptimizer()
+
+print(tp.__file__)
+for _ in range(2):
+    flow = tp.BatchData(tp.MultiProcessMapDataZMQ(tp.FakeData([[1]], 8), 1, lambda item: item), 2)
+    tp.launch_train_with_config(tp.TrainConfig(flow, model=Model(), max_epoch=1), tp.SyncMultiGPUTrainerReplicated(2))
+"""
+
+
+def test_a_script_trains_twice_from_the_wheel(tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(ROOT / "towerpack", source / "towerpack", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    python("from setuptools import build_meta; build_meta.build_wheel('..')", cwd=source)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    output = python(SCRIPT, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
+    assert output.startswith(str(tmp_path / "site"))
+    assert output.count("Training has finished") == 2
+    assert output.count("imported before towerpack") == 1

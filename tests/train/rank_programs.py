@@ -1,0 +1,106 @@
+"""What the ranks run in the distributed tests."""
+
+import os
+import signal
+import types
+
+import towerpack as tp
+from tests.training import Fetch, Net, batches, hooks, samples, train, v1, values
+from towerpack.train.cluster import read_cluster
+import tensorflow as tf
+
+
+def everywhere(**functions):
+    return hooks(**functions).set_chief_only(False)
+
+
+def synchronised_model(sync):
+    def hidden(x):
+        rows = tf.gather(v1.get_variable("table", [9, 5]), tf.argmax(x, 1))
+        return tp.BatchNorm("bn", x + rows, sync_statistics=sync)
+
+    return Net(hidden, make_optimizer=lambda rate: v1.train.MomentumOptimizer(rate, 0.9))
+
+
+def two_towers_twice():
+    """The second run shows that a process can train again."""
+    flow = batches(3, 54, shuffle=True)
+    runs = [train(synchronised_model(True), tp.DistributedTrainer(2), dataflow=flow, max_epoch=3) for _ in range(2)]
+    return [values(trainer) for trainer in runs]
+
+
+def validate(folder):
+    seen = []
+    source = tp.MapData(tp.DataFromList(samples(21)), lambda datapoint: seen.append(1) or datapoint)
+    runner = tp.InferenceRunner(
+        tp.BatchData(source, 4, remainder=True), [tp.ScalarStats("loss"), tp.ClassificationError()]
+    )
+    fetch = Fetch(lambda trainer: "x").set_chief_only(False)
+    model = Net(make_optimizer=lambda rate: v1.train.GradientDescentOptimizer(0.0))
+    own_folder = folder / f"rank{read_cluster().rank}"
+    trainer = train(
+        model,
+        tp.DistributedTrainer(),
+        own_folder,
+        dataflow=batches(1, 2),
+        callbacks=[runner, fetch, tp.ModelSaver()],
+        steps_per_epoch=2,
+    )
+    scores = [trainer.monitors.get_latest(name) for name in ("validation_loss", "validation_error")]
+    return scores, len(seen), [x[0, 0] for x in fetch.seen]
+
+
+def decide_on_the_chief():
+    settings, seen = types.SimpleNamespace(size=1), []
+
+    def decide(self):
+        self.trainer.sess.run(self.trainer.towers[0].get_variable("fc1/b").assign([1.0, 2.0, 3.0]))
+        if self.epoch_num == 2:
+            raise tp.StopTraining
+
+    def halve(epoch, old):
+        return old / 2 if read_cluster().rank == 0 else 99
+
+    callbacks = [
+        hooks(trigger=decide),
+        tp.HyperParamSetterWithFunc("learning_rate", halve),
+        tp.HyperParamSetterWithFunc(tp.ObjAttrParam(settings, "size"), halve),
+        everywhere(after_run=lambda self, *_: seen.append(settings.size)),
+    ]
+    rank = read_cluster().rank
+    trainer = train(None, tp.DistributedTrainer(), callbacks=callbacks, steps_per_epoch=2, max_epoch=9, seed=rank)
+    return {name: value for name, value in values(trainer).items() if "EMA" not in name}, seen, trainer.seed
+
+
+def jitter(datapoint):
+    return [datapoint[0] + tp.item_rng().randn(4).astype("float32"), datapoint[1]]
+
+
+def resumable(folder, fault=None, at=None, victim=1, timeout=60):
+    """`fault` is a signal for the victim to send itself at step `at`, or an exception to raise."""
+
+    def strike(self, *_):
+        if self.global_step == at and read_cluster().rank == victim:
+            if not isinstance(fault, signal.Signals):
+                raise fault
+            os.kill(os.getpid(), fault)
+
+    flow = tp.BatchData(tp.MultiProcessMapDataZMQ(tp.DataFromList(samples(21)), 1, jitter), 3)
+    callbacks = [
+        everywhere(trigger_step=strike),
+        tp.ModelSaver(),
+        tp.InferenceRunner(tp.BatchData(tp.MapData(tp.DataFromList(samples(9)), jitter), 3), tp.ScalarStats("loss")),
+        tp.ScheduledHyperParamSetter("learning_rate", [(1, 0.1), (8, 0.01)], interp="linear", step_based=True),
+    ]
+    model = Net(lambda x: tp.Dropout(tp.BatchNorm("bn", x), rate=0.3))
+    trainer = tp.DistributedTrainer(timeout=timeout)
+    return values(train(model, trainer, folder, True, dataflow=flow, callbacks=callbacks, max_epoch=3))
+
+
+def unequal_models():
+    width = 5 + read_cluster().rank
+    train(Net(lambda x: tp.FullyConnected("extra", x, width)), tp.DistributedTrainer())
+
+
+def join_alone():
+    train(None, tp.DistributedTrainer(join_timeout=2))
