@@ -17,20 +17,21 @@ from examples.dqn.run_folder import find_checkpoint, settle
 from examples.dqn.train import train
 from examples.dqn.trained import TrainedAgent
 
-PLAIN = {"double": False, "n_step": 1, "steps": 50_000}
+SHORT = {"steps": 50_000}
+# The preset has Double and 4-step returns on; the first three take them away.
 VARIANTS: dict[str, dict[str, Any]] = {
-    "plain": {},
-    "double": {"double": True},
-    "dueling": {"dueling": True},
-    "n-step": {"n_step": 4},
-    "prioritized": {"prioritized": True},
-    "categorical": {"categorical": True},
-    "bootstrapped": {"heads": 4},
-    "all": {"double": True, "dueling": True, "n_step": 4, "prioritized": True, "categorical": True, "heads": 2},
+    "plain": {"double": False, "n_step": 1},
+    "double-only": {"n_step": 1},
+    "n-step-only": {**SHORT, "double": False},
+    "dueling": {**SHORT, "dueling": True},
+    "prioritized": {**SHORT, "prioritized": True},
+    "categorical": {**SHORT, "categorical": True},
+    "bootstrapped": {**SHORT, "heads": 4},
+    "all": {**SHORT, "dueling": True, "prioritized": True, "categorical": True, "heads": 2},
 }
 GROUPS: dict[str, dict[str, dict[str, Any]]] = {
     "cartpole": {f"seed-{seed}": {"seed": seed} for seed in range(5)},
-    "variants": {name: {**PLAIN, **chosen} for name, chosen in VARIANTS.items()},
+    "variants": VARIANTS,
     "control": {name: {"env": name} for name in ("Acrobot-v1", "MountainCar-v0")},
     "minatar": {"Breakout": {"env": "MinAtar/Breakout-v1"}},
 }

@@ -38,7 +38,7 @@ def run_towerpack(task: dict[str, Any], threads: int, turn: int, end_turn: Calla
                 end_turn()
 
     tp.logger.setLevel("ERROR")
-    plain = {"double": False, "dueling": False, "n_step": 1, "huber_delta": 1.0, "exploration_steps": 1}
+    plain = {"double": False, "dueling": False, "n_step": 1, "huber_delta": 1.0, "exploration_steps": 1, "hold": 1}
     chosen = {**task, **plain, "steps": ENDLESS, "eval_period": ENDLESS, "eval_episodes": 0, "threads": threads}
     with tempfile.TemporaryDirectory() as folder:
         train(*settle(Path(folder), chosen), Path(folder), [Turns()])

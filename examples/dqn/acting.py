@@ -29,9 +29,11 @@ class Game:
 
     def reset(self, rng: np.random.Generator | None = None) -> None:
         """Begin an episode: seeded from `rng`, or else by the environment's own generator."""
-        self._observe(*self.env.reset(seed=None if rng is None else int(rng.integers(2**31))))
+        frame, info = self.env.reset(seed=None if rng is None else int(rng.integers(2**31)))
+        self._observe(frame, info, is_over=False)
         self.frames.extend([self.frames[-1]] * self._settings.history)
         self.score, self.length = 0.0, 0
+        self.action, self.is_exploring = 0, False
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         """Returns the reward, whether the episode is over, and whether that is a termination rather than a cut."""
@@ -39,32 +41,52 @@ class Game:
         reward = float(outcome)
         if not math.isfinite(reward):
             raise UsageError(f"{self._settings.env} gave the reward {reward}; make its rewards finite")
-        self._observe(frame, info)
         self.score += reward
         self.length += 1
-        return reward, terminated or truncated or self.length >= self._settings.episode_limit, terminated
+        is_over = terminated or truncated or self.length >= self._settings.episode_limit
+        self._observe(frame, info, is_over)
+        return reward, is_over, terminated
 
-    def _observe(self, frame: Any, info: dict[str, Any]) -> None:
+    def _observe(self, frame: Any, info: dict[str, Any], is_over: bool) -> None:
         # Copies, since an environment may write into one array again and again.
         self.frames.append(np.array(frame, self.task.frame.dtype))
-        mask = info.get("action_mask")
-        self.legal = self._all_actions if mask is None else np.array(mask, bool)
+        if (mask := info.get("action_mask")) is None:
+            self.legal = self._all_actions
+            return
+        self.legal = np.array(mask, bool)
         if self.legal.shape != self._all_actions.shape:
             raise UsageError(
                 f"{self._settings.env} gave an action mask of shape {self.legal.shape}; "
                 f"give one entry for each of its {self.task.actions} actions"
             )
+        if not (is_over or self.legal.any()):
+            raise UsageError("the action mask allows no action, but the episode goes on; end it, or allow an action")
 
 
-def choose_actions(predict: Predictor, games: Sequence[Game], epsilon: float, rng: np.random.Generator) -> list[int]:
-    """A legal action for each game: a random one with chance `epsilon`, else the best. One call serves them all."""
-    legal = np.array([game.legal for game in games])
-    if not legal.any(axis=1).all():
-        raise UsageError("the action mask allows no action, but the episode goes on; end it, or allow an action")
-    preferences = rng.random(legal.shape)
-    greedy = np.flatnonzero(rng.random(len(games)) >= epsilon).tolist()
+def choose_actions(
+    predict: Predictor, games: Sequence[Game], epsilon: float, rng: np.random.Generator, hold: float = 1
+) -> list[int]:
+    """A legal action for each game: a share `epsilon` random, the others the best. One prediction serves them all.
+
+    A random action is kept up for `hold` steps on average (after Dabney et al., 2021). Dithering never drives a car
+    up a hill.
+    """
+    chance_to_begin = epsilon / (hold - epsilon * (hold - 1))
+    greedy = []
+    for game, (keep, begin, which) in zip(games, rng.random((len(games), 3)).tolist(), strict=True):
+        if game.is_exploring and keep >= 1 / hold and game.legal[game.action]:
+            continue
+        game.is_exploring = begin < chance_to_begin
+        if game.is_exploring:
+            choices = np.flatnonzero(game.legal)
+            game.action = int(choices[int(which * len(choices))])
+        else:
+            greedy.append(game)
     if greedy:
-        (q,) = predict(np.array([list(games[index].frames) for index in greedy]))
-        heads = [games[index].head for index in greedy]
-        preferences[greedy] = q.mean(axis=1) if None in heads else q[range(len(greedy)), heads]
-    return np.where(legal, preferences, -np.inf).argmax(axis=1).tolist()
+        (q,) = predict(np.array([list(game.frames) for game in greedy]))
+        heads = [game.head for game in greedy]
+        values = q.mean(axis=1) if None in heads else q[np.arange(len(greedy)), heads]
+        best = np.where([game.legal for game in greedy], values, -np.inf).argmax(axis=1)
+        for game, action in zip(greedy, best.tolist(), strict=True):
+            game.action = action
+    return [game.action for game in games]

@@ -70,14 +70,16 @@ class Experience(tp.DataFlow, tp.Callback):
         writers = [self._begin_episode(game, rng) for game in games]
         while True:
             epsilon = self.epsilon if self.steps >= settings.warmup else 1
-            for index, action in enumerate(choose_actions(self._predict, games, epsilon, rng)):
+            for index, action in enumerate(choose_actions(self._predict, games, epsilon, rng, settings.hold)):
                 game = games[index]
+                if game.is_exploring and settings.cut_returns:  # as in Watkins's Q(lambda)
+                    writers[index].flush(terminated=False)
                 reward, is_over, terminated = game.step(action)
                 head_mask = rng.random(settings.heads) < settings.head_share if settings.heads > 1 else True
                 writers[index].add(action, reward, game.frames[-1], game.legal, head_mask)
                 self.steps += 1
                 if is_over:
-                    writers[index].finish(terminated)
+                    writers[index].flush(terminated)
                     self.episodes += 1
                     self.recent_returns.append(game.score)
                     writers[index] = self._begin_episode(game)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 
 class DQN(tp.ModelDesc):
-    """Its named tensors: `state` [N, history, ...], `q` [N, heads, actions], and in training `td_target` and `error`."""
+    """Named tensors: `state` [N, history, ...], `q` [N, heads, actions], and in training `td_target` and `error`."""
 
     def __init__(self, settings: Settings, task: Task):
         self.settings, self.task = settings, task

@@ -110,8 +110,8 @@ class EpisodeWriter:
         self._places.append(self._memory.add_frame(frame, legal))
         self._waiting.append((action, min(max(reward, -1), 1) if self._settings.clip_rewards else reward, head_mask))
 
-    def finish(self, terminated: bool) -> None:
-        """After a truncation, the last transitions still bootstrap, from the true final observation."""
+    def flush(self, terminated: bool) -> None:
+        """Write all waiting transitions. Unless `terminated`, they bootstrap from the latest observation."""
         while self._waiting:
             self._write_oldest(terminated)
 

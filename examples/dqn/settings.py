@@ -24,7 +24,7 @@ class Settings:
     preset: str = setting("vector", "vector, grid or atari: the network, and the other defaults", fixed=True)
     seed: int = setting(0, "decides the weights, the episodes and the sampling", most=2**63 - 1, fixed=True)
     steps: int = setting(100_000, "steps to play, over all environments, the warm-up included", 2)
-    envs: int = setting(4, "environments that play side by side", 1)
+    envs: int = setting(8, "environments that play side by side", 1)
     episode_limit: int = setting(2_000, "truncate episodes after this many steps; the environment's limit if any", 1)
 
     history: int = setting(1, "frames in a state", 1, fixed=True)
@@ -32,24 +32,26 @@ class Settings:
     gamma: float = setting(0.99, "the discount", most=1, fixed=True)
     clip_rewards: bool = setting(False, "learn from rewards clipped to [-1, 1]", fixed=True)
 
-    warmup: int = setting(1_000, "steps before the first update", 1, fixed=True)
-    steps_per_update: float = setting(4.0, "steps for each update; 0.5 means two updates a step", 1e-3, fixed=True)
-    batch_size: int = setting(64, "transitions in an update, for each tower", 1)
-    learning_rate: float = setting(1e-3, "Adam's rate at the start")
-    final_rate_factor: float = setting(0.1, "the rate falls linearly to this share of itself")
+    warmup: int = setting(5_000, "steps before the first update", 1, fixed=True)
+    steps_per_update: float = setting(8.0, "steps for each update; 0.5 means two updates a step", 1e-3, fixed=True)
+    batch_size: int = setting(128, "transitions in an update, for each tower", 1)
+    learning_rate: float = setting(2e-3, "Adam's rate at the start")
+    final_rate_factor: float = setting(0.05, "the rate falls linearly to this share of itself")
     adam_epsilon: float = setting(1e-5, "Adam's epsilon", 1e-20)
     huber_delta: float = setting(100.0, "the error beyond which the loss is linear", 1e-6)
     clip_norm: float = setting(0.0, "the largest norm of the gradient; 0 for no limit")
-    target_period: int = setting(128, "updates between copies to the target network", 1)
+    target_period: int = setting(64, "updates between copies to the target network", 1)
 
     final_epsilon: float = setting(0.02, "the share of random actions, once it has fallen from 1", most=1)
-    exploration_steps: int = setting(15_000, "steps over which epsilon falls", 1)
+    exploration_steps: int = setting(30_000, "steps over which epsilon falls", 1)
+    hold: float = setting(12.0, "steps for which a random action is kept up, on average", 1)
     capacity: int = setting(100_000, "frames in the replay memory", 1, fixed=True)
     save_replay: bool = setting(True, "put the replay memory in checkpoints")
 
-    double: bool = setting(False, "Double DQN: the online network picks the next action")
+    double: bool = setting(True, "Double DQN: the online network picks the next action")
     dueling: bool = setting(False, "separate outputs for the state's value and the advantages", fixed=True)
-    n_step: int = setting(1, "rewards to sum before bootstrapping", 1, fixed=True)
+    n_step: int = setting(4, "rewards to sum before bootstrapping", 1, fixed=True)
+    cut_returns: bool = setting(True, "end such a sum before a random action, which would bias it", fixed=True)
     prioritized: bool = setting(False, "replay transitions by the size of their errors", fixed=True)
     priority_alpha: float = setting(0.5, "the exponent of priorities", most=1, fixed=True)
     priority_beta: float = setting(0.4, "the exponent of importance weights, which rises to 1", most=1)
@@ -99,13 +101,13 @@ PRESETS: dict[str, dict[str, Any]] = {
     "vector": {},
     "grid": {
         "steps": 500_000,
-        "envs": 8,
         "episode_limit": 10_000,
-        "warmup": 5_000,
-        "learning_rate": 5e-4,
+        "batch_size": 64,
+        "learning_rate": 1e-3,
         "huber_delta": 1.0,
-        "target_period": 500,
+        "target_period": 250,
         "final_epsilon": 0.05,
+        "hold": 1.0,
         "exploration_steps": 100_000,
         "v_min": -10.0,
         "v_max": 30.0,
@@ -115,10 +117,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "atari": {
         "steps": 10_000_000,
         "episode_limit": 27_000,
+        "envs": 4,
         "history": 4,
         "hidden": 512,
         "clip_rewards": True,
         "warmup": 20_000,
+        "steps_per_update": 4.0,
         "batch_size": 32,
         "learning_rate": 1e-4,
         "final_rate_factor": 1.0,
@@ -126,8 +130,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "target_period": 1_000,
         "final_epsilon": 0.01,
         "exploration_steps": 1_000_000,
+        "hold": 1.0,
         "capacity": 1_000_000,
         "save_replay": False,
+        "double": False,
+        "n_step": 1,
+        "cut_returns": False,
         "v_min": -10.0,
         "v_max": 10.0,
         "eval_period": 100_000,

@@ -34,7 +34,8 @@ def train(settings: Settings, task: Task, folder: Path, more_callbacks: Sequence
         model=DQN(settings, task),
         dataflow=experience,
         callbacks=[*callbacks, *more_callbacks],
-        extra_callbacks=[tp.MovingAverageSummary(), tp.MergeAllSummaries()],
+        # The period adds a report at the last update, which seldom ends an epoch.
+        extra_callbacks=[tp.MovingAverageSummary(), tp.MergeAllSummaries(period=settings.updates)],
         session_config=session_config(settings.threads),
         steps_per_epoch=min(math.ceil(settings.eval_period / settings.ratio), settings.updates),
         max_epoch=2**62,  # the Scorekeeper ends the run

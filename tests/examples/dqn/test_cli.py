@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[3]
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dqn") / "a run [1]"
     flags = "--steps 1e3 --eval-period 400 --episode-limit 3 --gamma 0.8 --learning-rate 0.01 --target-period 10"
+    flags += " --steps-per-update 4 --n-step 1"
     command = [sys.executable, "-m", "examples.dqn", "train", "--env", CORRIDOR, "--logdir", folder, *flags.split()]
     finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
@@ -46,8 +47,8 @@ def test_eval_takes_the_best_checkpoint_or_a_named_one(trained, capsys):
     result = result_of(capsys, "eval", "--load", trained, "--episodes", 70)
     assert (result["mean_return"], result["episodes"], result["checkpoint"]) == (1, 70, str(trained / "best"))
     newest = run_folder.newest_checkpoint(trained)
-    result = result_of(capsys, "eval", "--load", f"{newest}.index", "--epsilon", 1)
-    assert result["checkpoint"] == str(newest) and 0.2 < result["mean_return"] < 0.7
+    result = result_of(capsys, "eval", "--load", f"{newest}.index", "--epsilon", 1, "--episodes", 2000)
+    assert result["checkpoint"] == str(newest) and result["mean_return"] == pytest.approx(1 / 3, abs=0.04)
     assert list(trained.glob("events.out.tfevents*"))
 
 

@@ -56,7 +56,8 @@ def test_actions_are_numbered_from_zero(space, expected):
 def test_masks_come_from_info_a_method_or_the_observation():
     assert start(mask=[1, 0]).legal.tolist() == [True, False]
     assert start("EchoWithMaskMethod-v0").legal.tolist() == [False, True]
-    game = start(observations=spaces.Dict(observation=spaces.Box(0, 1, (5, 5)), action_mask=spaces.MultiBinary(2)))
+    parts = spaces.Dict(observation=spaces.Box(0, 1, (5, 5)), action_mask=spaces.MultiBinary(20))
+    game = start(observations=parts, actions=spaces.Discrete(20))
     for _ in range(9):
         game.step(0)
         np.testing.assert_array_equal(game.legal, game.env.unwrapped.seen["action_mask"])
@@ -92,6 +93,16 @@ def test_acting_is_batched_legal_and_follows_each_games_head():
     assert calls == [(3, 1, 3)] * 2
     actions = [choose_actions(predict, games, 0.5, rng)[0] for _ in range(1000)]
     np.testing.assert_allclose(np.bincount(actions), [750, 250], atol=50)
+
+
+def test_held_random_actions_keep_their_share():
+    game, rng, exploring = start(CORRIDOR), np.random.default_rng(0), []
+    for _ in range(20_000):
+        choose_actions(lambda states: [np.zeros((1, 1, 3))], [game], 0.3, rng, hold=5)
+        exploring.append(game.is_exploring)
+    assert np.mean(exploring) == pytest.approx(0.3, abs=0.03)
+    actions = [choose_actions(None, [game], 1, rng, hold=5)[0] for _ in range(5000)]
+    assert np.mean(np.diff(actions) != 0) == pytest.approx(1 / 5 / 2, abs=0.02)
 
 
 def test_the_time_limit_truncates_without_terminating():

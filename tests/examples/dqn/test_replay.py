@@ -34,7 +34,7 @@ def play_randomly(memory, settings, rng, steps):
             episode[name].append(value)
         if rng.random() < 0.2:
             episode["terminated"] = rng.random() < 0.5
-            writer.finish(episode["terminated"])
+            writer.flush(episode["terminated"])
             lanes[step % len(lanes)] = begin()
         yield episode
 
@@ -72,7 +72,7 @@ def test_every_held_transition_matches_its_episode(kind, history, n_step, clip):
 
 @pytest.mark.parametrize("steps", [20, 200])
 def test_a_loaded_memory_samples_as_the_saved_one(steps):
-    settings = Settings(capacity=70, history=2, n_step=2)
+    settings = Settings(capacity=70, envs=4, history=2, n_step=2)
     saved, loaded = PrioritizedMemory(settings, TASK), PrioritizedMemory(settings, TASK)
     rng = np.random.default_rng(0)
     list(play_randomly(saved, settings, rng, steps))
@@ -125,7 +125,7 @@ def test_priorities_set_the_frequencies_and_the_weights():
     for _ in range(5):
         writer.add(0, 0.0, 0, LEGAL)
     memory.update(np.arange(4), np.array([1.0, 4.0, 9.0, 16.0]))
-    writer.finish(True)  # the fifth arrives, with the highest priority so far
+    writer.flush(True)  # the fifth arrives, with the highest priority so far
     chances = np.array([1, 2, 3, 4, 4]) / 14
     slots, weights = memory.draw(10_000, rng, beta=0.7)
     np.testing.assert_allclose(np.bincount(slots) / 10_000, chances, atol=1e-3)

@@ -60,7 +60,7 @@ def test_the_ratio_of_updates_to_steps_is_exact(tmp_path, monkeypatch, ratio, en
     train(*settle(tmp_path, steps=301, steps_per_update=ratio, envs=envs), tmp_path, [spy])
     assert spy.steps == [min(40 + int(update * ratio), 301) for update in range(1, updates + 1)]
     last = rows_of(tmp_path)[-1]
-    assert (last["env_steps"], last["global_step"]) == (301, updates) and "eval/mean_return" in last
+    assert (last["env_steps"], last["global_step"]) == (301, updates) and {"eval/mean_return", "loss"} <= last.keys()
 
 
 def test_a_seed_repeats_a_run(tmp_path):
@@ -102,3 +102,27 @@ def test_pictures_train_with_history_and_n_steps(tmp_path, frame, preset):
         patch.setattr(run_folder, "write_settings", lambda *_: None)  # a space is not JSON
         train(settings, task, tmp_path)
     assert settings.preset == preset and rows_of(tmp_path)[-1]["loss"] > 0
+
+
+@pytest.mark.parametrize(("cut", "discounts"), [(True, {0, 0.5}), (False, {0, 0.5, 0.25, 0.125})])
+def test_random_actions_cut_n_step_returns_if_asked(tmp_path, monkeypatch, cut, discounts):
+    spy = Spy(monkeypatch)
+    train(*settle(tmp_path, steps=120, n_step=3, gamma=0.5, final_epsilon=1.0, cut_returns=cut), tmp_path, [spy])
+    memory = spy.experience.memory
+    assert set(memory.discount[: len(memory)].tolist()) == discounts
+
+
+def test_each_towers_errors_become_the_priorities_of_its_own_batch(tmp_path, monkeypatch):
+    class Checker(Spy):
+        def _before_run(self, ctx):
+            return [[tower["error"], tower["action"]] for tower in self.trainer.towers.training()]
+
+        def _after_run(self, run_context, run_values):
+            memory = self.experience.memory
+            for slots, (errors, actions) in zip(self.experience._drawn, run_values.results, strict=True):
+                np.testing.assert_array_equal(memory.action[slots], actions)
+                np.testing.assert_allclose(memory.tree.values[slots], (errors + 1e-3) ** 0.5, rtol=1e-3)
+
+    checker = Checker(monkeypatch)
+    train(*settle(tmp_path, steps=100, prioritized=True, towers=2), tmp_path, [checker])
+    assert len(checker.steps) == 15

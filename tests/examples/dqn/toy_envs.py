@@ -70,4 +70,5 @@ CORRIDOR = f"{__name__}:Corridor-v0"
 def settle(folder, **chosen):
     """Settings and task for a short run in the corridor."""
     short = {"env": CORRIDOR, "steps": 300, "warmup": 40, "hidden": 16, "batch_size": 16, "target_period": 10}
+    short |= {"steps_per_update": 4.0, "envs": 4, "n_step": 1, "double": False, "hold": 1.0}
     return run_folder.settle(folder, {**short, "eval_period": 100, "eval_episodes": 4, "episode_limit": 6, **chosen})
