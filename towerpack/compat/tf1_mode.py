@@ -1,6 +1,8 @@
 """Switching the process to TensorFlow 1's behaviour, which waits until the program needs TensorFlow."""
 
+import numbers
 import sys
+import warnings
 from typing import Any
 
 from towerpack.compat import core_changes
@@ -19,19 +21,39 @@ def want() -> None:
 
 
 def apply_if_wanted() -> None:
-    """After `want()`, and once TensorFlow is loaded: graphs, reference variables, `shape[i].value`, old control flow."""
+    """After `want()`, once TensorFlow is loaded: graphs, reference variables, `shape[i].value`, old control flow."""
     global _applied
     if _applied or not _wanted or not hasattr(sys.modules.get("tensorflow"), "compat"):
         return
     _applied = True
     import tensorflow as tf
 
-    log = tf.get_logger()
-    log.addFilter(_is_news)
+    tf.get_logger().addFilter(_is_news)
+    warnings.filterwarnings("ignore", r"`(tf\.|layer\.)\S+` is deprecated", UserWarning)
     tf.compat.v1.disable_v2_behavior()
     for method in ("assign", "assign_add", "assign_sub"):
         setattr(tf.Tensor, method, _method_of_references(method, getattr(tf.compat.v1, method)))
+    _hide_dimensions_from_towerpack(tf)
     core_changes.let_floats_feed_integer_inputs()
+
+
+def _hide_dimensions_from_towerpack(tf: Any) -> None:
+    """towerpack's own code goes on getting integers and None from a shape, and takes a Dimension for a number."""
+    get_item, iterate = tf.TensorShape.__getitem__, tf.TensorShape.__iter__
+
+    def __getitem__(shape: Any, key: Any) -> Any:
+        item = get_item(shape, key)
+        return tf.compat.dimension_value(item) if _is_called_by_towerpack() else item
+
+    def __iter__(shape: Any) -> Any:
+        return iter(shape.as_list()) if _is_called_by_towerpack() else iterate(shape)
+
+    tf.TensorShape.__getitem__, tf.TensorShape.__iter__ = __getitem__, __iter__
+    numbers.Real.register(tf.compat.v1.Dimension)
+
+
+def _is_called_by_towerpack() -> bool:
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith("towerpack.")
 
 
 def _is_news(record: Any) -> bool:

@@ -1,0 +1,129 @@
+"""`towerpack run` as a command, with workers and ranks."""
+
+import json
+import socket
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from tests.compat.installed import towerpack_run
+from towerpack.cli import main
+
+
+def write(path, source):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(source))
+
+
+def test_a_script_runs_as_under_python_and_dataflows_load_no_tensorflow(tmp_path):
+    write(tmp_path / "my code/tensorpack/__init__.py", "raise SystemExit('the bundled copy was imported')")
+    write(tmp_path / "my code/neighbour.py", "from tensorpack.dataflow import *")
+    write(
+        tmp_path / "my code/train.py",
+        """
+        import json, multiprocessing, os, sys
+        from neighbour import *
+        from tensorpack.utils import logger
+
+        def in_worker(datapoint):
+            import numpy as np
+            from tensorpack.dataflow import imgaug
+            return [np.int(datapoint[0]), imgaug.Flip.__module__.split(".")[0]]
+
+        if __name__ == "__main__":
+            flow = MultiProcessMapData(DataFromList([[1.5]]), 1, in_worker, strict=True, start_method="spawn")
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                results = [*flow, pool.apply(in_worker, [[2.5]])]
+            logger.auto_set_dir()
+            print(json.dumps([results, sys.argv, os.environ["TENSORPACK_DATASET"], "tensorflow" in sys.modules]))
+            sys.exit(3)
+        """,
+    )
+    arguments = ["my code/train.py", "--", "-h", "-m", "--program", "a b"]
+    finished = towerpack_run(*arguments, cwd=tmp_path, TOWERPACK_DATASET="data")
+    assert finished.returncode == 3, finished.stderr
+    results = [[1, "towerpack"], [2, "towerpack"]]
+    assert json.loads(finished.stdout.splitlines()[-1]) == [results, arguments, "data", False]
+    assert (tmp_path / "train_log/train/log.log").exists()
+
+
+def test_a_failure_shows_the_programs_traceback(tmp_path):
+    write(tmp_path / "nets/__init__.py", "")
+    write(tmp_path / "nets/train.py", "from . import model")
+    write(tmp_path / "nets/model.py", "from tensorpack.dataflow import HDF5Data\nHDF5Data('a.h5')")
+    finished = towerpack_run("-m", "nets.train", cwd=tmp_path)
+    assert finished.returncode == 1
+    assert 'model.py", line 2' in finished.stderr and "use HDF5Serializer" in finished.stderr
+    assert "import_for_caller" not in finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [([], "name the program"), (["absent.py"], "no file 'absent.py'"), (["--program", "a.b", __file__], "'a.b'")],
+)
+def test_wrong_command_lines(arguments, message, capsys):
+    assert main(["run", *arguments]) == 1
+    assert message in capsys.readouterr().err
+
+
+def free_ports(count):
+    """Ports whose neighbours 1000 above are free too."""
+    ports = []
+    with ExitStack() as held:
+        while len(ports) < count:
+            first, second = held.enter_context(socket.socket()), held.enter_context(socket.socket())
+            first.bind(("127.0.0.1", 0))
+            with suppress(OSError, OverflowError):
+                second.bind(("127.0.0.1", first.getsockname()[1] + 1000))
+                ports.append(first.getsockname()[1])
+    return ports
+
+
+RANKS_PROGRAM = """
+    import json, sys
+    import horovod.tensorflow as hvd
+    import tensorflow as tf
+    from tensorpack import *
+
+    class Model(ModelDesc):
+        def inputs(self):
+            return [tf.placeholder(tf.float32, [], "x")]
+
+        def build_graph(self, x):
+            return -x * tf.get_variable("W", initializer=0.0)
+
+        def optimizer(self):
+            return tf.train.GradientDescentOptimizer(1.0)
+
+    def train(trainer, data):
+        launch_train_with_config(TrainConfig(data, model=Model(), max_epoch=1), trainer)
+        return float(trainer.sess.run("W:0"))
+
+    def in_worker(datapoint):
+        return [datapoint[0] * tf.placeholder(tf.int32, [1]).shape[0].value]
+
+    hvd.init()
+    data = DataFromList([[1.0 + 10 * hvd.rank()]] * 3)
+    mapped = MultiProcessMapData(data, 1, in_worker, start_method="fork" if hvd.rank() else "spawn")
+    weights = [train(HorovodTrainer(average=False), mapped)]
+    tf.reset_default_graph()
+    server = tf.train.Server({"worker": sys.argv[1:]}, "worker", hvd.rank())
+    weights.append(train(DistributedTrainerReplicated(1, server), data))
+    print(json.dumps([hvd.rank(), hvd.size(), hvd.local_rank(), weights]))
+"""
+
+
+def test_two_ranks_each_read_all_their_data_and_workers_get_tensorflow_1(tmp_path):
+    write(tmp_path / "train.py", RANKS_PROGRAM)
+    addresses = [f"127.0.0.1:{port}" for port in free_ports(4)]
+
+    def run_rank(rank):
+        cluster = {"cluster": {"worker": addresses[:2]}, "task": {"type": "worker", "index": rank}}
+        return towerpack_run("train.py", *addresses[2:], cwd=tmp_path, TF_CONFIG=json.dumps(cluster))
+
+    with ThreadPoolExecutor() as pool:
+        for rank, finished in enumerate(pool.map(run_rank, range(2))):
+            assert finished.returncode == 0, finished.stdout + finished.stderr
+            assert json.loads(finished.stdout.splitlines()[-1]) == [rank, 2, rank, [36, 18]]
