@@ -5,6 +5,7 @@ from typing import Any
 
 from towerpack.tfutils.feeding import check_signature
 from towerpack.tfutils.graph_notes import root_graph
+from towerpack.tfutils.keras_support import adapt_optimizer, making_optimizers
 from towerpack.tfutils.summary_ops import capturing_summaries
 from towerpack.tfutils.tower import TowerFunc, get_current_tower_context
 import tensorflow as tf
@@ -54,6 +55,8 @@ class ModelDescBase:
         """`build_graph` as a TowerFunc, which returns the cost whether the model returns it or sets `self.cost`."""
 
         def build_tower(*inputs: Any) -> Any:
+            if (tower := get_current_tower_context()) is not None:
+                tower._note_model(self)
             earlier_cost = vars(self).get("cost")
             result = self.build_graph(*inputs)
             # A cost left from an earlier tower would train on that tower's batch.
@@ -70,14 +73,15 @@ class ModelDesc(ModelDescBase):
     """A model with one cost, which `build_graph` returns when training, and one optimizer."""
 
     def optimizer(self) -> Any:
-        """Return a `tf.compat.v1.train.Optimizer`. Called once per run."""
+        """Return a Keras 3 optimizer or a `tf.compat.v1.train.Optimizer`. Called once per run."""
         raise NotImplementedError(f"{type(self).__name__} must define optimizer()")
 
     def get_optimizer(self) -> Any:
-        """The result of `optimizer()`, made once for each graph."""
+        """The result of `optimizer()`, made once for each graph, as a `tf.compat.v1.train.Optimizer`."""
         graph = root_graph()
         made = graph.get_collection_ref(("optimizer", id(self)))
         if not made:
-            with capturing_summaries(graph):
-                made.extend([self.optimizer(), self])  # holding the model keeps its id from being used again
+            with capturing_summaries(graph), making_optimizers():
+                # Holding the model keeps its id from being used again.
+                made.extend([adapt_optimizer(self.optimizer()), self])
         return made[0]

@@ -115,7 +115,7 @@ def test_old_keywords_and_holder():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sync_statistics": "nccl"}, "sync_statistics='nccl'"),
+        ({"sync_statistics": "mpi"}, "sync_statistics='mpi'"),
         ({"ema_update": "always"}, "ema_update='always'"),
         ({"momentum": 9}, "momentum=9"),
         ({"axis": 0}, "axis=0"),

@@ -6,12 +6,15 @@ from towerpack.models import shapes
 from towerpack.models.registry import describe_layer, layer_register
 from towerpack.models.training_mode import resolve_training
 from towerpack.models.variables import layer_output, make_variable, scoped_name, statistics_dtype
+from towerpack.tfutils.collectives import count_training_towers, moments_over_towers
+from towerpack.tfutils.precision import unless_overflowed
 from towerpack.tfutils.tower import get_current_tower_context
 from towerpack.tfutils.varreplace import add_model_variable, underlying_variable
 from towerpack.utils.argtools import aliases
 import tensorflow as tf
 
 _EMA_UPDATES = ("default", "collection", "internal", "skip")
+_SYNC_STATISTICS = (None, False, True, "nccl", "horovod")
 _MEAN, _VARIANCE = "mean/EMA", "variance/EMA"
 
 
@@ -37,7 +40,7 @@ def BatchNorm(
     virtual_batch_size: int | None = None,
     data_format: str = "channels_last",
     ema_update: str = "default",
-    sync_statistics: str | None = None,
+    sync_statistics: bool | str | None = None,
 ) -> tf.Tensor:
     """Normalise each channel by the batch's statistics in training, and by their moving averages otherwise.
 
@@ -51,6 +54,7 @@ def BatchNorm(
             The moving averages follow the first group's mean and biased variance.
         ema_update: 'collection' adds the updates to UPDATE_OPS, 'internal' runs them whenever the output is computed,
             'skip' makes none. 'default' is 'collection', or 'internal' inside `tf.cond` and `tf.while_loop`.
+        sync_statistics: True, or 'nccl' or 'horovod', takes the statistics over all training towers of all processes.
     """
     kind = "BatchNorm"
     x = shapes.floats(kind, inputs)
@@ -61,6 +65,8 @@ def BatchNorm(
     shape = [shapes.channel_count(kind, x, axis)]
     if virtual_batch_size is not None:
         virtual_batch_size = shapes.positive(kind, "virtual_batch_size", virtual_batch_size)
+        if sync_statistics:
+            raise ValueError(f"{describe_layer(kind)} got both virtual_batch_size and sync_statistics; give only one")
 
     gamma = make_variable("gamma", shape, dtype, gamma_initializer) if scale else None
     beta = make_variable("beta", shape, dtype, beta_initializer) if center else None
@@ -75,7 +81,10 @@ def BatchNorm(
     gain, offset = tf.cast(gain, dtype), tf.cast(offset, dtype)
     updates = []
     if training:
-        y, *moments = _normalize_by_batch(x, axis, gain, offset, epsilon, virtual_batch_size)
+        if sync_statistics and count_training_towers() > 1:
+            y, *moments = _normalize_over_towers(x, axis, gain, offset, epsilon)
+        else:
+            y, *moments = _normalize_by_batch(x, axis, gain, offset, epsilon, virtual_batch_size)
         updates = _update_moving_averages(stored, moments, momentum, ema_update)
     else:
         y = _normalize_by_averages(x, axis, gain, offset, tf.cast(mean, dtype), tf.cast(variance, dtype), epsilon)
@@ -85,7 +94,7 @@ def BatchNorm(
         )
 
 
-def _check_options(training: Any, momentum: Any, ema_update: str, sync_statistics: str | None) -> None:
+def _check_options(training: Any, momentum: Any, ema_update: str, sync_statistics: Any) -> None:
     layer = describe_layer("BatchNorm")
     if tf.is_tensor(training):
         raise TypeError(f"{layer} got a tensor for training=; pass a bool, as each tower is built for one mode")
@@ -93,11 +102,8 @@ def _check_options(training: Any, momentum: Any, ema_update: str, sync_statistic
         raise ValueError(f"{layer} got momentum={momentum!r}; it must be from 0 to 1")
     if ema_update not in _EMA_UPDATES:
         raise ValueError(f"{layer} got ema_update={ema_update!r}; use one of {_EMA_UPDATES}")
-    if sync_statistics is not None:
-        raise ValueError(
-            f"{layer} got sync_statistics={sync_statistics!r}, but statistics cannot be shared between towers; "
-            "pass None, or use GroupNorm for small batches"
-        )
+    if sync_statistics not in _SYNC_STATISTICS:
+        raise ValueError(f"{layer} got sync_statistics={sync_statistics!r}; use True, or None for each tower's own")
 
 
 def _channel_axis(x: tf.Tensor, axis: int | None, data_format: str) -> int:
@@ -148,6 +154,19 @@ def _normalize_by_batch(
     return tf.cast(y, x.dtype), tf.reshape(mean, [-1]), tf.reshape(variance, [-1])
 
 
+def _normalize_over_towers(
+    x: tf.Tensor, axis: int, gain: tf.Tensor, offset: tf.Tensor, epsilon: float
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """What `_normalize_by_batch` would give for all towers' batches together."""
+    rank, wide = x.shape.rank, tf.cast(x, gain.dtype)
+    mean, variance, count = moments_over_towers(wide, [other for other in range(rank) if other != axis])
+    gain, offset = shapes.along_axis(gain, axis, rank), shapes.along_axis(offset, axis, rank)
+    y = tf.nn.batch_normalization(wide, mean, variance, offset, gain, epsilon)
+    if rank == 4:
+        variance *= count / tf.maximum(count - 1, 1)
+    return tf.cast(y, x.dtype), tf.reshape(mean, [-1]), tf.reshape(variance, [-1])
+
+
 def _normalize_by_averages(
     x: tf.Tensor, axis: int, gain: tf.Tensor, offset: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, epsilon: float
 ) -> tf.Tensor:
@@ -180,7 +199,8 @@ def _update_moving_averages(
         earlier = [] if internal else [op for op in collected if _writes_to(op, average)]
         with tf.control_dependencies(earlier):
             rate = tf.cast(1 - momentum, average.dtype) if tf.is_tensor(momentum) else 1.0 - momentum
-            step = (average.read_value() - tf.cast(value, average.dtype)) * rate
+            old = average.read_value()
+            step = (old - unless_overflowed(tf.cast(value, average.dtype), old)) * rate
             updates.append(average.assign_sub(step, name="AssignMovingAvg", read_value=False))
     if internal:
         return updates

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from towerpack.tfutils.graph_notes import root_graph
+from towerpack.tfutils.keras_support import in_this_graph
 from towerpack.tfutils.tower import get_current_tower_context
 from towerpack.utils import logger
 from towerpack.utils.names import list_names
@@ -80,7 +81,7 @@ def as_regularizer(regularizer: Any) -> Any:
         return tf.keras.regularizers.get(regularizer)
     if regularizer is not None and not callable(regularizer):
         raise TypeError(f"a regularizer is a function of a tensor, not {regularizer!r}; use l2_regularizer(scale)")
-    return regularizer
+    return in_this_graph(regularizer)
 
 
 def settled_loss(loss: Any) -> Any:

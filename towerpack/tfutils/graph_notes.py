@@ -21,6 +21,8 @@ class GraphNotes:
     run_seed: tf.Variable | None = None
     step_seed_counts: dict[str, int] = field(default_factory=dict)
     converted_summaries: set[str] = field(default_factory=set)
+    precision: str = "float32"
+    batch_size: int | None = None  # of a training tower, if its input knows
     processes: int = 1
     rank: int = 0
     collective_timeout: float = 0  # seconds; 0 waits for ever

@@ -13,7 +13,8 @@ from towerpack.utils.names import list_names
 
 _SLOTS = "Adam|AdamW|Momentum|Adagrad|Adadelta|RMSProp|Ftrl|AccumGrad"
 _TRAINING_NAME = re.compile(
-    rf"EMA/.*|(.*/)?(global_step|learning_rate|beta[12]_power(_\d+)?)|.*/({_SLOTS})(_\d+)?|(optimizer|AccumGrad)/.*"
+    rf"EMA/.*|(.*/)?(global_step|(learning_rate|beta[12]_power)(_\d+)?)|.*/({_SLOTS})(_\d+)?"
+    r"|(optimizer|AccumGrad)/.*"
 )
 
 _gathered: ContextVar[list["LoadReport"] | None] = ContextVar("gathered_load_reports", default=None)

@@ -5,11 +5,13 @@ optimizer as an attribute, and makes its own variables inside `apply_gradients`,
 """
 
 import contextlib
+import copy
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from towerpack.tfutils.gradproc import FilterNoneGrad, GradientProcessor, GradsAndVars
+from towerpack.tfutils.keras_support import adapt_optimizer
 from towerpack.tfutils.scope_utils import without_replica_prefix
 import tensorflow as tf
 
@@ -19,19 +21,43 @@ __all__ = [
     "ProxyOptimizer",
     "VariableAssignmentOptimizer",
     "apply_grad_processors",
+    "as_optimizer",
 ]
 
 Optimizer: TypeAlias = tf.compat.v1.train.Optimizer
+
+
+def as_optimizer(optimizer: Any) -> Optimizer:
+    """A Keras 3 optimizer as a `tf.compat.v1.train.Optimizer`, for a custom trainer. One of those stays as it is."""
+    adapted = adapt_optimizer(optimizer)
+    if not isinstance(adapted, tf.compat.v1.train.Optimizer):
+        raise TypeError(
+            f"{optimizer!r} is not an optimizer; use a Keras 3 one, such as keras.optimizers.Adam(1e-3), or a "
+            "tf.compat.v1.train.Optimizer"
+        )
+    return adapted
+
+
+def clone_optimizer(optimizer: Any) -> Any:
+    """A copy of an unused optimizer with slots of its own, which shares hyper-parameter tensors.
+
+    One optimizer used for each tower would advance its counters, such as Adam's powers, once for each.
+    """
+    clone = copy.copy(optimizer)
+    for name, value in vars(optimizer).items():
+        if hasattr(value, "apply_gradients"):
+            vars(clone)[name] = clone_optimizer(value)
+        elif isinstance(value, dict | list | set):
+            vars(clone)[name] = copy.copy(value)
+    return clone
 
 
 class ProxyOptimizer(Optimizer):
     """Passes everything on to `opt`; a base class for wrappers."""
 
     def __init__(self, opt: Optimizer, name: str = "ProxyOptimizer") -> None:
-        if not isinstance(opt, tf.compat.v1.train.Optimizer):
-            raise TypeError(f"{name} wraps a tf.compat.v1.train.Optimizer, such as AdamOptimizer(1e-3), not {opt!r}")
         super().__init__(False, name)
-        self._opt = opt
+        self._opt = as_optimizer(opt)
 
     def compute_gradients(self, *args: Any, **kwargs: Any) -> GradsAndVars:
         return self._opt.compute_gradients(*args, **kwargs)

@@ -1,9 +1,13 @@
 """Towers: the copies of a model that are built for each device and for inference."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 from towerpack.tfutils.feeding import check_signature
+from towerpack.tfutils.graph_notes import notes
+from towerpack.tfutils.precision import precision_scope
+from towerpack.tfutils.single_sample import fast_single_samples
 from towerpack.tfutils.tower_context import TowerContext, get_current_tower_context
 from towerpack.tfutils.tower_handle import TowerTensorHandle, TowerTensorHandles
 from towerpack.utils.names import list_names
@@ -36,7 +40,10 @@ class TowerFunc:
             raise RuntimeError("a tower function must be called inside `with TowerContext(name, is_training):`")
         if self._graph is not tf.compat.v1.get_default_graph():
             self._graph, self._handles = tf.compat.v1.get_default_graph(), []
-        outputs = self._tower_fn(*inputs)
+        context._note_model(getattr(self._tower_fn, "__self__", None))
+        precision = notes().precision
+        with fast_single_samples(), nullcontext() if precision == "float32" else precision_scope(precision):
+            outputs = self._tower_fn(*inputs)
         if self.towers.training() and not context.is_main_training_tower and not context.vs_name:
             refuse_late_variables(context, context.get_collection_in_tower(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES))
         self._handles.append(TowerTensorHandle(context, inputs, outputs, [spec.name for spec in self.input_signature]))

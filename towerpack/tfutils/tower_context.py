@@ -7,6 +7,7 @@ from typing import Any
 
 from towerpack.tfutils.collection import backup_collection, freeze_collection
 from towerpack.tfutils.graph_notes import notes
+from towerpack.tfutils.keras_support import keras_layers_in
 from towerpack.tfutils.summary_ops import MOVING_SUMMARY_OPS_KEY, capturing_summaries
 import tensorflow as tf
 
@@ -40,6 +41,7 @@ class TowerContext:
         self._before: dict[str, list[Any]] = {}
         self._added: dict[str, list[Any]] | None = None
         self._scopes = ExitStack()
+        self._keras_namer: Any = None
 
     @property
     def is_main_training_tower(self) -> bool:
@@ -77,6 +79,7 @@ class TowerContext:
             if self.name:
                 scopes.enter_context(self._name_scope())
             scopes.enter_context(capturing_summaries(self._graph))
+            self._keras_namer = scopes.enter_context(keras_layers_in(self))
             self._scopes = scopes.pop_all()
         return self
 
@@ -85,6 +88,11 @@ class TowerContext:
 
     def __repr__(self) -> str:
         return f"TowerContext({self.name!r}, is_training={self.is_training})"
+
+    def _note_model(self, model: Any) -> None:
+        """The object whose attributes give Keras layers their names."""
+        if self._keras_namer is not None and model is not None:
+            self._keras_namer.owner = model
 
     def _note_additions(self) -> None:
         self._added = {key: self.get_collection_in_tower(key) for key in self._graph.get_all_collection_keys()}

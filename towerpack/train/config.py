@@ -7,6 +7,7 @@ from towerpack.callbacks.base import Callback, check_callback
 from towerpack.callbacks.monitors import MonitorBase
 from towerpack.input_source import InputSource
 from towerpack.model_desc import ModelDescBase
+from towerpack.tfutils.precision import check_precision
 from towerpack.tfutils.sessinit import JustCurrentSession, SessionInit
 from towerpack.train.base import whole_number
 from towerpack.utils.argtools import aliases
@@ -31,6 +32,7 @@ class TrainConfig:
         steps_per_epoch: by default one pass: `len(data) // towers`.
         max_epoch: the number of the last epoch.
         seed: decides the first weights, dropout and the data's order. By default `fix_rng_seed`'s, else a fresh one.
+        precision: 'bfloat16' or 'float16' computes products and convolutions in 16 bits, the latter with loss scaling.
     """
 
     @aliases(dataset="dataflow", step_per_epoch="steps_per_epoch")
@@ -50,6 +52,7 @@ class TrainConfig:
         max_epoch: int = 99999,
         *,
         seed: int | None = None,
+        precision: str = "float32",
     ):
         self.dataflow = dataflow
         self.data = data
@@ -64,6 +67,7 @@ class TrainConfig:
         self.steps_per_epoch = steps_per_epoch
         self.max_epoch = max_epoch
         self.seed = seed
+        self.precision = precision
         self._check()
 
     def _check(self) -> None:
@@ -83,6 +87,7 @@ class TrainConfig:
             whole_number("steps_per_epoch", self.steps_per_epoch, 1)
         if self.seed is not None:
             check_seed(self.seed)
+        check_precision(self.precision)
 
     def _resumes(self) -> bool:
         return False

@@ -25,8 +25,8 @@ def check_cost(cost: Any, owner: str) -> tf.Tensor:
 def check_optimizer(optimizer: Any, owner: str) -> Any:
     if not (hasattr(optimizer, "compute_gradients") and hasattr(optimizer, "apply_gradients")):
         raise TypeError(
-            f"optimizer() of {owner} returned {optimizer!r}; return a tf.compat.v1.train.Optimizer, "
-            "such as tf.compat.v1.train.AdamOptimizer(1e-3)"
+            f"optimizer() of {owner} returned {optimizer!r}; return a Keras 3 optimizer, such as "
+            "keras.optimizers.Adam(1e-3), or a tf.compat.v1.train.Optimizer"
         )
     return optimizer
 
@@ -38,7 +38,7 @@ def warn_of_unused_regularizers(cost: tf.Tensor) -> None:
     if unused := [name for name in names if name not in used]:
         logger.warning(
             f"The cost does not include the regularization losses {list_names(unused, 5)}, so they have no effect; "
-            "add regularize_cost_from_collection() to it."
+            "add regularize_cost_from_collection() to it, which includes the losses of Keras layers."
         )
 
 

@@ -5,6 +5,8 @@ from typing import Any
 from towerpack.input_source import FeedInput, InputSource, QueueInput, StagingInput
 from towerpack.input_source.datapoints import as_dataflow, is_tied_to_steps
 from towerpack.model_desc import ModelDesc
+from towerpack.tfutils.graph_notes import notes
+from towerpack.tfutils.precision import check_precision
 from towerpack.tfutils.sesscreate import NewSessionCreator
 from towerpack.train.base import Trainer
 from towerpack.train.config import TrainConfig
@@ -21,6 +23,7 @@ def launch_train_with_config(config: TrainConfig, trainer: Trainer) -> None:
             f"and {trainer!r}"
         )
     config._check()
+    precision = check_precision(config.precision)
     extra_callbacks = DEFAULT_CALLBACKS() if config.extra_callbacks is None else config.extra_callbacks
     callbacks = [*(config.callbacks or ()), *extra_callbacks]
     monitors = DEFAULT_MONITORS() if config.monitors is None else config.monitors
@@ -31,9 +34,15 @@ def launch_train_with_config(config: TrainConfig, trainer: Trainer) -> None:
             run.start_callbacks([*trainer._callbacks, *callbacks])
             run.start_input(source)
             tower_func = model.get_tower_func()
+            notes(trainer.graph).precision = precision
             trainer.setup_graph(tower_func.input_signature, source, tower_func, model.get_optimizer)
         elif config.model is not None and trainer.train_op is None and type(trainer).run_step is Trainer.run_step:
             raise TypeError(f"{type(trainer).__name__} cannot build a model; use a SingleCostTrainer, or set train_op")
+        elif precision != "float32":
+            raise ValueError(
+                f"precision={precision!r} comes too late for {type(trainer).__name__}, which has built its graph; "
+                "build the towers inside precision_scope(...), and for float16 use a LossScaleOptimizer"
+            )
         trainer.train(
             callbacks,
             monitors,

@@ -1,8 +1,6 @@
 """The copies that later towers hold of the main tower's variables."""
 
-import copy
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from towerpack.tfutils.graph_notes import users_name, without_towers
 from towerpack.tfutils.graph_walk import needed_ops, variable_writers
@@ -113,17 +111,3 @@ class Replicas:
 
 def _copy_of(original: tf.Variable, name: str) -> tf.Variable:
     return tf.compat.v1.Variable(lambda: tf.zeros(original.shape, original.dtype.base_dtype), name=name)
-
-
-def clone_optimizer(optimizer: Any) -> Any:
-    """A copy of an unused optimizer with slots of its own, which shares hyper-parameter tensors.
-
-    One optimizer used for each tower would advance its counters, such as Adam's powers, once for each.
-    """
-    clone = copy.copy(optimizer)
-    for name, value in vars(optimizer).items():
-        if hasattr(value, "apply_gradients"):
-            vars(clone)[name] = clone_optimizer(value)
-        elif isinstance(value, dict | list | set):
-            vars(clone)[name] = copy.copy(value)
-    return clone

@@ -7,8 +7,13 @@ from typing import Any
 from towerpack.callbacks.base import Callback
 from towerpack.input_source.base import InputSource, make_placeholders
 from towerpack.predict.online import OnlinePredictor
+from towerpack.tfutils.collectives import check_sums_are_complete
 from towerpack.tfutils.common import find_element, get_global_step_var
 from towerpack.tfutils.devices import count_gpus, tower_devices
+from towerpack.tfutils.graph_notes import notes
+from towerpack.tfutils.keras_support import adapt_optimizer, making_optimizers
+from towerpack.tfutils.loss_scale import LossScaleOptimizer, scales_loss
+from towerpack.tfutils.sessinit import SessionInit
 from towerpack.tfutils.tower import TowerContext, TowerFunc, TowerTensorHandles, get_current_tower_context
 from towerpack.train.base import Trainer
 from towerpack.train.cost_checks import check_cost, check_optimizer, warn_of_unused_regularizers
@@ -66,6 +71,14 @@ class TowerTrainer(Trainer):
         self._predictors.append(predictor)
         return predictor
 
+    def initialize(self, session_creator: Any = None, session_init: SessionInit | None = None) -> None:
+        with self.graph.as_default():
+            check_sums_are_complete()
+        super().initialize(session_creator, session_init)
+
+    def _conditions(self) -> dict[str, Any]:
+        return super()._conditions() | {"precision": notes(self.graph).precision}
+
     def _session_is_ready(self) -> None:
         for predictor in self._predictors:
             predictor.sess = self.sess
@@ -105,11 +118,14 @@ class SingleCostTrainer(TowerTrainer):
         @functools.cache
         def get_optimizer() -> Any:
             # It is first needed inside the main tower, but belongs to none.
-            with self.graph.name_scope(None), tf.device(None):
-                return check_optimizer(get_opt_fn(), self.tower_func.owner)
+            with self.graph.name_scope(None), tf.device(None), making_optimizers():
+                optimizer = check_optimizer(adapt_optimizer(get_opt_fn()), self.tower_func.owner)
+            needs_scaling = notes(self.graph).precision == "float16" and not scales_loss(optimizer)
+            return LossScaleOptimizer(optimizer) if needs_scaling else optimizer
 
         with self._building():
             get_global_step_var()
+            notes(self.graph).batch_size = input.batch_size_hint()
             if not input.setup_done():
                 self.register_callback(input.setup(self.input_signature))
             self.register_callback(self._setup_graph(input, self.tower_func, get_optimizer) or [])
@@ -132,7 +148,7 @@ class SingleCostTrainer(TowerTrainer):
             self.costs = [*self.costs, cost]
             if len(self.costs) == 1:
                 warn_of_unused_regularizers(cost)
-            # A tower with variables of its own may still use some of the main tower's, such as a Keras layer's.
+            # A tower with variables of its own may still use some of the main tower's.
             variables = list({id(v): v for v in (*earlier, *tf.compat.v1.trainable_variables())}.values())
             if not variables:
                 raise ValueError(f"{self.tower_func.owner} has no trainable variables, so there is nothing to train")

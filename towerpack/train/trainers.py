@@ -7,11 +7,11 @@ from towerpack.input_source import InputSource
 from towerpack.tfutils.collection import freeze_collection
 from towerpack.tfutils.devices import count_gpus, tower_devices, tower_ids
 from towerpack.tfutils.graph_walk import VARIABLE_OPS
+from towerpack.tfutils.optimizer import clone_optimizer
 from towerpack.tfutils.summary_ops import MOVING_SUMMARY_OPS_KEY, MOVING_SUMMARY_SCOPE, capturing_summaries
 from towerpack.tfutils.tower import TowerContext, TowerFunc
 from towerpack.train.cost_checks import check_gradients
 from towerpack.train.reduction import MODES, Gradient, add_gradients, all_reduce, scaled
-from towerpack.train.replicas import clone_optimizer
 from towerpack.train.step_order import before_update, with_update_ops
 from towerpack.train.tower_trainer import GradientsAndVariables, SingleCostTrainer
 from towerpack.utils import logger

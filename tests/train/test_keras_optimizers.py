@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+
+import towerpack as tp
+from tests.training import Net, SignalAt, assert_same, batches, read_rows, samples, train, values, weights
+from towerpack.tfutils.gradproc import GlobalNormClip
+from towerpack.tfutils.load_report import is_training_name
+from towerpack.tfutils.optimizer import AccumGradOptimizer, apply_grad_processors, as_optimizer
+import keras
+import tensorflow as tf
+from keras import optimizers
+
+
+class With(Net):
+    def __init__(self, optimizer):
+        super().__init__()
+        self.optimizer = optimizer
+
+
+def without_bias_decay():
+    optimizer = optimizers.AdamW(optimizers.schedules.CosineDecay(0.1, 4), weight_decay=0.5, global_clipnorm=0.1)
+    optimizer.exclude_from_weight_decay(var_names=["b"])
+    return optimizer
+
+
+def by_keras(optimizer, start, steps):
+    """Net's training, eagerly, in batches of 8."""
+    variables = {name: keras.Variable(value, name=name.split("/")[1]) for name, value in start.items()}
+    w0, b0, w1, b1 = (variable.value for variable in variables.values())
+    x, label = map(np.array, zip(*samples(), strict=True))
+    for part in np.split(np.arange(8 * steps), steps):
+        with tf.GradientTape() as tape:
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(label[part], tf.tanh(x[part] @ w0 + b0) @ w1 + b1)
+            cost = tf.reduce_mean(losses) + 0.1 * (tf.nn.l2_loss(w0) + tf.nn.l2_loss(w1))
+        optimizer.apply(tape.gradient(cost, [w0, b0, w1, b1]), list(variables.values()))
+    return {name: variable.numpy() for name, variable in variables.items()}
+
+
+@pytest.mark.parametrize(
+    ("make", "trainer"),
+    [
+        (without_bias_decay, tp.SyncMultiGPUTrainerReplicated),
+        (lambda: optimizers.Nadam(0.05), tp.SyncMultiGPUTrainerReplicated),
+        (lambda: optimizers.RMSprop(0.05, gradient_accumulation_steps=2), tp.SyncMultiGPUTrainerParameterServer),
+    ],
+)
+def test_two_towers_update_as_keras_does(make, trainer):
+    start = weights(train(max_epoch=0))
+    trained = train(With(make), trainer(2), steps_per_epoch=4)
+    assert_same(weights(trained), by_keras(make(), start, 4), 1e-5)
+    assert all(map(is_training_name, values(trained).keys() - start.keys()))
+
+
+def test_accumulating_four_steps_equals_a_large_batch():
+    def clipped():
+        return apply_grad_processors(optimizers.Adam(optimizers.schedules.CosineDecay(0.1, 4)), [GlobalNormClip(0.5)])
+
+    model = With(lambda: AccumGradOptimizer(clipped(), 4))
+    small = train(model, tp.SyncMultiGPUTrainerReplicated(2), dataflow=batches(2))
+    assert_same(weights(small), weights(train(With(clipped), dataflow=batches(16))), 1e-5)
+
+
+def test_a_setter_drives_the_rate_and_resuming_is_exact(tmp_path):
+    def summarised():
+        optimizer = optimizers.Adam(0.05)
+        tf.summary.scalar("rate", optimizer.learning_rate)
+        return optimizer
+
+    def run(folder, make, *callbacks):
+        callbacks = [*callbacks, tp.ScheduledHyperParamSetter("learning_rate", [(1, 0.0)]), tp.ModelSaver()]
+        trainer = tp.SyncMultiGPUTrainerReplicated(2)
+        return train(With(make), trainer, tmp_path / folder, True, callbacks=callbacks, max_epoch=2)
+
+    whole = run("whole", summarised)
+    assert [row["rate"] for row in read_rows(tmp_path / "whole")] == pytest.approx([0.05, 0])
+    assert_same(weights(whole), by_keras(optimizers.Adam(0.05), weights(train(max_epoch=0)), 6), 1e-5)
+    made_eagerly = optimizers.Adam(0.05)
+    with pytest.raises(SystemExit):
+        run("broken", lambda: made_eagerly, SignalAt(3))
+    assert_same(values(run("broken", lambda: made_eagerly)), values(whole))
+
+
+def test_repeated_rows_of_a_sparse_gradient_add_up():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        table = tf.Variable(tf.zeros([3]))
+        update = as_optimizer(optimizers.SGD(1.0, clipvalue=1.5)).minimize(tf.reduce_sum(tf.gather(table, [0, 2, 2])))
+        assert [one.op.name for one in tf.compat.v1.global_variables()[1:]] == ["learning_rate", "optimizer/iteration"]
+        session.run(tf.compat.v1.global_variables_initializer())
+        session.run(update)
+        assert session.run(table).tolist() == [-1, 0, -1.5]
+
+
+def test_keras_loss_scaling_is_refused():
+    with pytest.raises(TypeError, match="precision='float16'"):
+        train(With(lambda: optimizers.LossScaleOptimizer(optimizers.SGD())))

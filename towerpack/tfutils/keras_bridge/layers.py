@@ -1,0 +1,150 @@
+"""Making Keras layers work in a tower.
+
+Keras has hooks for reading and writing variables, but none for a call's start, a new variable or a random draw. So
+a few of its methods are wrapped while a tower is being built, and put back afterwards.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from towerpack.tfutils.collectives import count_training_towers, moments_over_towers
+from towerpack.tfutils.keras_bridge import weights
+from towerpack.tfutils.keras_bridge.tower_scope import TowerScope
+from towerpack.tfutils.keras_bridge.wrapping import Wrappers, comparing_values
+from towerpack.tfutils.keras_support import in_this_graph
+from towerpack.tfutils.seeding import step_seed
+from towerpack.tfutils.tower_context import TowerContext, get_current_tower_context
+import keras
+import tensorflow as tf
+from keras.src.backend.common.stateless_scope import get_stateless_scope
+from keras.src.backend.common.variables import Variable
+
+
+@contextmanager
+def keras_layers_in(tower: TowerContext) -> Iterator[TowerScope]:
+    with _WRAPPERS, TowerScope(tower) as scope:
+        yield scope
+        scope.refuse_late_loading()
+
+
+def _call(original: Callable[..., Any], scope: TowerScope, layer: keras.Layer, *args: Any, **kwargs: Any) -> Any:
+    if any(isinstance(part, keras.KerasTensor) for part in keras.tree.flatten((args, kwargs))):
+        return _eagerly(original, scope, layer, *args, **kwargs)  # a functional model is being put together
+    if scope.in_call:
+        return original(layer, *args, **kwargs)
+    if kwargs.get("training") is None and "training" not in layer.call_signature_parameters[: len(args)]:
+        kwargs["training"] = scope.tower.is_training
+    scope.namer.name_layer(layer)
+    scope.in_call = True
+    try:
+        with ExitStack() as scope.undo, comparing_values():
+            for part in layer._flatten_layers():
+                _use_constants(part, scope)
+            outputs = original(layer, *args, **kwargs)
+    except RuntimeError as error:
+        if "capture an EagerTensor" in str(error):
+            error.add_note(f"The Keras layer {layer.name!r} keeps an eager tensor; make it a weight or a NumPy array.")
+        raise
+    finally:
+        scope.in_call = False
+    if scope.tower.is_training:
+        scope.penalties(layer)
+    return outputs
+
+
+def _use_constants(layer: keras.Layer, scope: TowerScope) -> None:
+    """Until the call ends, replace the layer's eager tensors, such as Normalization's mean, which a graph refuses."""
+    attributes = vars(layer)
+    for name, value in attributes.items():
+        if isinstance(value, tf.Tensor) or (name == "activity_regularizer" and value is not None):
+            attributes[name] = in_this_graph(value)
+            scope.undo.callback(attributes.__setitem__, name, value)
+
+
+def _maybe_build(original: Callable[..., Any], scope: TowerScope, layer: keras.Layer, call_spec: Any) -> None:
+    if not layer.built:
+        _eagerly(original, scope, layer, call_spec)
+        for part in layer._flatten_layers():
+            _use_constants(part, scope)
+
+
+def _eagerly(original: Callable[..., Any], scope: TowerScope, *args: Any, **kwargs: Any) -> Any:
+    with weights.outside_graph():
+        return original(*args, **kwargs)
+
+
+def _next_seed(original: Callable[..., Any], scope: TowerScope, generator: Any, ordered: bool = True) -> tf.Tensor:
+    """Draws follow from the run's seed, the step and the tower, so there is no state to save or share."""
+    seed = step_seed()
+    if seed is None:
+        return tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32, seed=generator._initial_seed)
+    return tf.cast((seed + [generator._initial_seed or 0, 0]) % tf.int32.max, tf.int32)
+
+
+def _penalties(original: Callable[..., Any], scope: TowerScope, layer: keras.Layer) -> list[tf.Tensor]:
+    return scope.penalties(layer)
+
+
+def _moments(original: Callable[..., Any], scope: TowerScope, layer: Any, inputs: tf.Tensor, mask: Any) -> Any:
+    if not layer.synchronized or count_training_towers() == 1:
+        return original(layer, inputs, mask)
+    if mask is not None:
+        raise ValueError(f"{layer.name!r} has synchronized=True and gets a mask; use only one of the two")
+    mean, variance, _ = moments_over_towers(inputs, layer._reduction_axes)
+    return tf.reshape(mean, [-1]), tf.reshape(variance, [-1])
+
+
+def _in_tower(replacement: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Use `replacement(original, scope, ...)` in a tower, and the original elsewhere, as in other threads."""
+
+    def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            scope = get_stateless_scope()
+            if isinstance(scope, TowerScope) and not tf.executing_eagerly():
+                return replacement(original, scope, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        return method
+
+    return wrap
+
+
+def _making_eager_variables(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def initialize(variable: keras.Variable, initializer: Any, *args: Any, **kwargs: Any) -> None:
+        tower = get_current_tower_context()
+        if tower is None or isinstance(initializer, tf.Variable) or (not tf.inside_function() and _is_suspended()):
+            return original(variable, initializer, *args, **kwargs)
+        if tf.is_symbolic_tensor(initializer) and (initializer := tf.get_static_value(initializer)) is None:
+            raise ValueError(
+                "a keras.Variable cannot start from a tensor of the graph; give an array or an initializer"
+            )
+        if isinstance(initializer, str):
+            initializer = keras.initializers.get(initializer)
+        with weights.outside_graph():
+            original(variable, initializer, *args, **kwargs)
+        return weights.note_birth(variable, initializer)
+
+    return initialize
+
+
+def _is_suspended() -> bool:
+    """Whether `plain_keras` has asked for variables in the graph itself, as an optimizer's are."""
+    return get_stateless_scope() is None and not tf.executing_eagerly()
+
+
+_WRAPPERS = Wrappers(
+    {
+        (keras.Layer, "__call__"): _in_tower(_call),
+        (keras.Layer, "_maybe_build"): _in_tower(_maybe_build),
+        (keras.Layer, "_get_regularization_losses"): _in_tower(_penalties),
+        (keras.Layer, "get_weights"): _in_tower(_eagerly),
+        (keras.Model, "load_weights"): _in_tower(_eagerly),
+        (keras.layers.BatchNormalization, "_moments"): _in_tower(_moments),
+        (keras.random.SeedGenerator, "next"): _in_tower(_next_seed),
+        (Variable, "__init__"): _making_eager_variables,
+    }
+)

@@ -1,0 +1,140 @@
+"""What Keras layers read and write while a tower is being built."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from towerpack.tfutils.graph_notes import root_graph
+from towerpack.tfutils.keras_bridge import weights
+from towerpack.tfutils.keras_bridge.naming import Named, Namer, named_in
+from towerpack.tfutils.keras_support import in_this_graph
+from towerpack.tfutils.precision import unless_overflowed
+from towerpack.tfutils.tower_context import TowerContext
+from towerpack.tfutils.varreplace import add_model_variable, underlying_variable
+import keras
+import tensorflow as tf
+
+_Keys = tf.compat.v1.GraphKeys
+
+
+class TowerScope(keras.StatelessScope):
+    """Gives Keras the tower's graph variables, and turns its assignments into UPDATE_OPS."""
+
+    def __init__(self, tower: TowerContext):
+        super().__init__(collect_losses=True, initialize_variables=False)
+        self.tower = tower
+        self._graph = root_graph()
+        self._prefix = f"{tower.vs_name}/" if tower.vs_name else ""
+        self.namer = Namer(self._prefix)
+        #: Whether a layer's call is under way.
+        self.in_call = False
+        #: What to undo when it ends.
+        self.undo = ExitStack()
+        self._stored: dict[int, tf.Variable] = {}
+        self._last_updates: dict[int, tf.Operation] = {}
+        self._penalties: dict[int, tf.Tensor] = {}
+        self._started_from: list[tuple[keras.Variable, bytes]] = []
+
+    def get_current_value(self, variable: keras.Variable) -> Any:
+        if id(variable) not in self.state_mapping:
+            self.state_mapping[id(variable)] = self._stand_in(self.namer.find(variable))
+        return self.state_mapping[id(variable)]
+
+    def add_update(self, update: tuple[keras.Variable, tf.Tensor]) -> None:
+        variable, value = update
+        if not self.in_call and (loaded := tf.get_static_value(value)) is not None:
+            weights.set_value(variable, loaded)
+            return
+        if variable.trainable:
+            raise ValueError(
+                f"a Keras layer assigns to its trainable weight {variable.path!r}, which would race with the "
+                "optimizer; compute the changed weight as a tensor, or give the weight a constraint="
+            )
+        old = self.get_current_value(variable)
+        stored = self._stored[id(variable)]
+        value = unless_overflowed(value, old)
+        if tf.compat.v1.get_default_graph() is not self._graph:
+            if self.tower.is_main_training_tower:
+                _assign_inside_function(stored, value)
+            return
+        self.state_mapping[id(variable)] = value
+        if self.tower.is_main_training_tower:
+            earlier = self._last_updates.get(id(variable))
+            reads = [op for op in stored.handle.consumers() if op.type == "ReadVariableOp"]
+            with tf.control_dependencies([earlier] if earlier else reads):
+                self._last_updates[id(variable)] = stored.assign(value, read_value=False)
+            self._graph.add_to_collection(_Keys.UPDATE_OPS, self._last_updates[id(variable)])
+
+    def add_loss(self, loss: tf.Tensor) -> None:
+        super().add_loss(loss)
+        if tf.is_symbolic_tensor(loss) and loss.graph is self._graph:
+            self._graph.add_to_collection(_Keys.REGULARIZATION_LOSSES, loss)
+
+    def penalties(self, layer: keras.Layer) -> list[tf.Tensor]:
+        """The losses of the layer's weight regularisers: the same tensors as in REGULARIZATION_LOSSES."""
+        regularized = [variable for variable in layer.trainable_weights if variable.regularizer is not None]
+        for variable in regularized:
+            if id(variable) not in self._penalties:
+                value = self.get_current_value(variable)
+                with tf.init_scope(), tf.name_scope(f"{self.namer.find(variable).name}/penalty"):
+                    self._penalties[id(variable)] = tf.convert_to_tensor(in_this_graph(variable.regularizer)(value))
+                self._graph.add_to_collection(_Keys.REGULARIZATION_LOSSES, self._penalties[id(variable)])
+        return [self._penalties[id(variable)] for variable in regularized]
+
+    def refuse_late_loading(self) -> None:
+        for variable, first in self._started_from:
+            if weights.fingerprint(weights.value_of(variable)) != first:
+                raise ValueError(
+                    f"the Keras weight {variable.path!r} was loaded or set after its layer had been called, too late "
+                    "for the graph; call layer.build(shape) and load the weights first"
+                )
+
+    def _stand_in(self, named: Named) -> Any:
+        """The graph's variable of that name, or what a custom getter makes of it."""
+        variable, getter = named.item, tf.compat.v1.get_variable_scope().custom_getter
+        scope = tf.compat.v1.VariableScope(tf.compat.v1.AUTO_REUSE, self.tower.vs_name, custom_getter=getter)
+        with tf.init_scope(), tf.compat.v1.variable_scope(scope, auxiliary_name_scope=False):
+            value = tf.compat.v1.get_variable(
+                named.name,
+                variable.shape,
+                tf.as_dtype(variable._dtype),
+                lambda shape, dtype, **_: self._initializer(named)(shape, dtype),
+                trainable=variable.trainable,
+                constraint=variable.constraint,
+                use_resource=True,
+            )
+            stored = self._stored[id(variable)] = underlying_variable(value, self._prefix + named.name)
+            if not variable.trainable:
+                add_model_variable(stored)
+        return value
+
+    def _initializer(self, named: Named) -> Callable[..., tf.Tensor]:
+        if self._prefix and (original := underlying_variable(None, named.name)) is not None:
+            return lambda shape, dtype: original.initial_value
+        value = weights.value_of(named.item)
+        self._started_from.append((named.item, weights.fingerprint(value)))
+        initializer = weights.redraw(named.item, named.holder)
+        if initializer is None or self._has_been_copied(named):
+            return weights.constant_initializer(value)
+        return initializer
+
+    def _has_been_copied(self, named: Named) -> bool:
+        """Whether another weight, such as a target network's, was set to this one's value, and must stay equal."""
+        value = weights.value_of(named.item)
+        return any(
+            isinstance(other.item, keras.Variable)
+            and other is not named
+            and other.item._shape == named.item._shape
+            and (weights.value_of(other.item) == value).all()
+            and weights.redraw(other.item, other.holder) is None
+            for other in named_in(self._graph).values()
+        )
+
+
+def _assign_inside_function(variable: tf.Variable, value: tf.Tensor) -> None:
+    if not tf.compat.v1.get_default_graph()._add_control_dependencies:
+        raise ValueError(
+            f"a Keras layer updates {variable.op.name!r} inside tf.cond or tf.while_loop, where the update would be "
+            "lost; call the layer outside, or put the loop in a tf.function"
+        )
+    variable.assign(value)

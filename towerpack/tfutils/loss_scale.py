@@ -1,0 +1,118 @@
+"""Dynamic loss scaling, which keeps float16 gradients from rounding to zero."""
+
+from typing import Any
+
+from towerpack.tfutils.common import root_variable
+from towerpack.tfutils.gradproc import GradsAndVars, _map_values
+from towerpack.tfutils.graph_notes import root_graph
+from towerpack.tfutils.optimizer import Optimizer, ProxyOptimizer, _zeros, as_optimizer, clone_optimizer
+from towerpack.tfutils.scope_utils import without_replica_prefix
+import tensorflow as tf
+
+__all__ = ["LossScaleOptimizer"]
+
+_FIRST_SCALE, _LARGEST_SCALE = 2.0**15, 2.0**24
+_STEPS_TO_DOUBLE = 2000
+_MOST_OVERFLOWS_IN_A_ROW = 100
+
+
+class LossScaleOptimizer(ProxyOptimizer):
+    """Differentiates a multiple of the cost, and skips each update whose gradients are not finite.
+
+    The multiple halves at an overflow, and doubles after 2000 steps without one. Wrap it round all other wrappers:
+    they see true gradients, or zeros after an overflow, and an accumulated update is skipped as a whole.
+    """
+
+    def __init__(self, opt: Any) -> None:
+        super().__init__(clone_optimizer(as_optimizer(opt)), "LossScaleOptimizer")
+        last = _innermost_wrapper(self)
+        last._opt = _Gate(last._opt)
+        self._scale = _Scale(self)
+
+    def compute_gradients(self, loss: tf.Tensor, *args: Any, **kwargs: Any) -> GradsAndVars:
+        scale = self._scale.variables()[0].read_value()
+        pairs = self._opt.compute_gradients(tf.cast(loss, tf.float32) * scale, *args, **kwargs)
+        return [(_map_values(grad, lambda x: x / tf.cast(scale, x.dtype)), variable) for grad, variable in pairs]
+
+    def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> tf.Operation:
+        pairs = list(grads_and_vars)
+        first = pairs[0][1]
+        prefix = first.op.name.removesuffix(without_replica_prefix(first.op.name))
+        overflowed = _zeros(f"{prefix}optimizer/overflowed", [], tf.float32, first.device)
+        _innermost_wrapper(self).overflowed = overflowed
+        with tf.name_scope("loss_scale"):
+            values = [getattr(grad, "values", grad) for grad, _ in pairs if grad is not None]
+            finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(value)) for value in values])
+            pairs = [(_map_values(grad, lambda x: tf.where(finite, x, tf.zeros([], x.dtype))), v) for grad, v in pairs]
+            noted = [overflowed.assign_add(tf.cast(~finite, tf.float32), read_value=False)]
+            if self._scale.owner is self:  # replicas reach the same decision, and share the scale
+                noted.append(self._scale.adjust(finite))
+        with tf.control_dependencies(noted):
+            return tf.group(self._opt.apply_gradients(pairs, global_step), name=name)
+
+
+class _Gate(ProxyOptimizer):
+    """Sits next to the real optimizer, and holds back its update if a gradient has overflowed since the last one."""
+
+    overflowed: tf.Variable
+
+    def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> tf.Operation:
+        pairs = list(grads_and_vars)
+        train_ops = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.TRAIN_OP)
+        earlier = len(train_ops)
+        update = tf.cond(
+            self.overflowed.read_value() > 0,
+            lambda: tf.group(self.overflowed.assign(0, read_value=False)),
+            lambda: tf.group(self._opt.apply_gradients(pairs)),
+        )
+        del train_ops[earlier:]  # They exist only inside the branch.
+        with tf.control_dependencies([update]):
+            return tf.group(update if global_step is None else global_step.assign_add(1, read_value=False), name=name)
+
+
+def _innermost_wrapper(wrapper: ProxyOptimizer) -> ProxyOptimizer:
+    while isinstance(wrapper._opt, ProxyOptimizer):
+        wrapper = wrapper._opt
+    return wrapper
+
+
+def scales_loss(optimizer: Optimizer) -> bool:
+    """Whether `optimizer` is a LossScaleOptimizer, or wraps one."""
+    return isinstance(optimizer, ProxyOptimizer) and isinstance(_innermost_wrapper(optimizer), _Gate)
+
+
+class _Scale:
+    def __init__(self, owner: LossScaleOptimizer):
+        self.owner = owner
+
+    def variables(self) -> list[tf.Variable]:
+        """The scale, the steps since it changed (negative while they overflow), and all overflows so far."""
+        made = root_graph().get_collection_ref(("loss scale", self))
+        if not made:
+            saved = [tf.compat.v1.GraphKeys.GLOBAL_VARIABLES]
+            made.append(root_variable("optimizer/loss_scale", _FIRST_SCALE, tf.float32, saved))
+            made += [root_variable(f"optimizer/{name}", 0, tf.int64, saved) for name in ("streak", "overflows")]
+        return made
+
+    def adjust(self, finite: tf.Tensor) -> tf.Operation:
+        scale, streak, overflows = self.variables()
+        old_scale, old_streak = scale.read_value(), streak.read_value()
+        new_streak = tf.where(finite, tf.maximum(old_streak, 0) + 1, tf.minimum(old_streak, 0) - 1)
+        doubles = new_streak >= _STEPS_TO_DOUBLE
+        new_scale = tf.clip_by_value(old_scale * tf.where(finite, tf.where(doubles, 2.0, 1.0), 0.5), 1, _LARGEST_SCALE)
+        total = overflows.read_value() + tf.cast(~finite, tf.int64)
+        with root_graph().name_scope(None):
+            tf.compat.v1.summary.scalar("loss_scale", new_scale)
+            tf.compat.v1.summary.scalar("loss_scale_overflows", total)
+        message = (
+            f"the gradients were not finite in {_MOST_OVERFLOWS_IN_A_ROW} steps in a row, even without loss scaling; "
+            "use precision='bfloat16', or put what overflows inside precision_scope('float32')"
+        )
+        with tf.control_dependencies(
+            [tf.raw_ops.Assert(condition=new_streak > -_MOST_OVERFLOWS_IN_A_ROW, data=[message])]
+        ):
+            return tf.group(
+                scale.assign(new_scale, read_value=False),
+                streak.assign(tf.where(doubles, tf.zeros_like(new_streak), new_streak), read_value=False),
+                overflows.assign(total, read_value=False),
+            )
