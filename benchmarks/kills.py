@@ -100,9 +100,7 @@ def main() -> None:
             sys.exit("the variables differ from the unbroken run's")
         if (killed / "stat.json").read_bytes() != (whole / "stat.json").read_bytes():
             sys.exit("stat.json differs from the unbroken run's")
-    print(
-        f"{kills} kills, {in_a_save} of them in a save: nothing lost; step {ours['global_step']} equals the unbroken run."
-    )
+    print(f"{kills} kills, {in_a_save} of them in a save: nothing lost; exact at step {ours['global_step']}.")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,8 @@ _HOMES = (
 
 
 def __getattr__(name: str) -> Any:
+    if name == "tfv1":  # not in __all__, so that a star import leaves compat unloaded
+        return importlib.import_module("towerpack.compat.tfv1")
     if name in _HOMES:
         return importlib.import_module(f"towerpack.{name}")
     for home in _HOMES if name in __all__ else ():

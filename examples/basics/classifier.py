@@ -25,7 +25,7 @@ class Classifier(tp.ModelDesc):
         with tp.argscope(tp.Conv2D, kernel_size=3, use_bias=False, activation=tp.BNReLU):
             x = tp.MaxPooling("pool0", tp.Conv2D("conv0", image[..., None], 32), 2)
             x = tp.MaxPooling("pool1", tp.Conv2D("conv1", x, 64), 2)
-        x = tp.Dropout(tp.FullyConnected("fc0", x, 128, activation=tf.nn.relu), rate=0.25)
+        x = tp.Dropout(tp.FullyConnected("fc0", x, 128, activation=tp.BNReLU), rate=0.25)
         logits = tp.FullyConnected("fc1", x, 10)
 
         tf.cast(~tf.math.in_top_k(label, logits, 1), tf.float32, name="wrong")
@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--fashion-mnist", action="store_true", help="instead of scikit-learn's 8x8 digits")
     parser.add_argument("--data-dir", help="a folder with Fashion-MNIST's files; by default they are downloaded")
     parser.add_argument("--towers", type=int, default=2)
-    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--seed", type=int)
     parser.add_argument("--logdir", help="by default train_log/digits or train_log/fashion-mnist")
     parser.add_argument("--resume", action="store_true", help="continue from the newest checkpoint in the folder")
@@ -79,7 +79,7 @@ def main() -> None:
         dataflow=tp.BatchData(tp.MultiProcessMapDataZMQ(train, 2, add_noise), BATCH),
         callbacks=[
             tp.InferenceRunner(tp.BatchData(test, 250, remainder=True), scores),
-            tp.ScheduledHyperParamSetter("learning_rate", [(max(args.epochs - 3, 1), 2e-4)]),
+            tp.ScheduledHyperParamSetter("learning_rate", [(max(args.epochs - 2, 1), 2e-4)]),
             tp.ModelSaver(),
         ],
         max_epoch=args.epochs,

@@ -5,7 +5,7 @@ from tests.training import read_points, read_rows
 
 
 def test_the_classifier_learns_digits(tmp_path):
-    command = [sys.executable, "-m", "examples.basics", "--logdir", tmp_path, "--epochs", "8", "--seed", "0"]
+    command = [sys.executable, "-m", "examples.basics", "--logdir", tmp_path, "--seed", "0"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     rows = read_rows(tmp_path)

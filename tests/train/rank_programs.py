@@ -5,6 +5,7 @@ import signal
 import types
 
 import towerpack as tp
+from tests.train.noise import jitter
 from tests.training import Fetch, Net, batches, hooks, samples, train, v1, values
 from towerpack.train.cluster import read_cluster
 import tensorflow as tf
@@ -70,10 +71,6 @@ def decide_on_the_chief():
     rank = read_cluster().rank
     trainer = train(None, tp.DistributedTrainer(), callbacks=callbacks, steps_per_epoch=2, max_epoch=9, seed=rank)
     return {name: value for name, value in values(trainer).items() if "EMA" not in name}, seen, trainer.seed
-
-
-def jitter(datapoint):
-    return [datapoint[0] + tp.item_rng().randn(4).astype("float32"), datapoint[1]]
 
 
 def resumable(folder, fault=None, at=None, victim=1, timeout=60):

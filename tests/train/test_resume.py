@@ -8,6 +8,7 @@ import pytest
 
 import towerpack as tp
 from tests.predict.recorded import Classifier
+from tests.train.noise import jitter
 from tests.training import Net, SignalAt, assert_same, batches, hooks, read_points, read_rows, samples, train, values
 from towerpack.utils import interrupts
 import tensorflow as tf
@@ -19,10 +20,6 @@ STEPS, EPOCHS = 3, 3
 def hidden(x):
     tp.add_param_summary((".*/W", ["rms", "histogram"]))
     return tp.Dropout(tp.BatchNorm("bn", x), rate=0.3)
-
-
-def jitter(datapoint):
-    return [datapoint[0] + tp.item_rng().randn(4).astype(np.float32), datapoint[1]]
 
 
 class StepsInEpoch(tp.Callback):

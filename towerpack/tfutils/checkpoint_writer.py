@@ -66,5 +66,8 @@ class CheckpointWriter:
 
 
 def _is_finite(variable: tf.Variable) -> tf.Tensor:
-    with tf.device(variable.device):
-        return tf.reduce_all(tf.math.is_finite(variable))
+    built = variable.graph.get_collection_ref(("is finite", variable.op.name))  # all savers share one check
+    if not built:
+        with tf.device(variable.device):
+            built.append(tf.reduce_all(tf.math.is_finite(variable)))
+    return built[0]
