@@ -75,7 +75,7 @@ def test_assignment_follows_the_update():
 def test_bad_arguments():
     with pytest.raises(ValueError, match="niter=0"):
         AccumGradOptimizer(OPTIMIZERS["sgd"](), 0)
-    with pytest.raises(TypeError, match="wraps a tf.compat.v1.train.Optimizer"):
+    with pytest.raises(TypeError, match="is not an optimizer; use"):
         AccumGradOptimizer("adam", 2)
     with pytest.raises(TypeError, match="not a GradientProcessor"):
         apply_grad_processors(OPTIMIZERS["sgd"](), [GlobalNormClip])
