@@ -25,12 +25,14 @@ def test_one_row_an_epoch_and_tensorboard_agrees(tmp_path):
     train(folder=tmp_path, callbacks=callbacks, max_epoch=2)
     rows = read_rows(tmp_path)
     assert [sorted(row) for row in rows] == [
-        ["early", "epoch_num", "first", "global_step", "late", "loss"],
+        ["epoch_num", "first", "global_step"],
+        ["early", "epoch_num", "global_step", "late", "loss"],
         ["early", "epoch_num", "global_step", "late", "loss"],
     ]
     board = EventAccumulator(str(tmp_path)).Reload()
     shown = [(event.step, tf.make_ndarray(event.tensor_proto).item()) for event in board.Tensors("loss")]
-    assert shown == [(row["global_step"], row["loss"]) for row in rows]
+    assert shown == [(row["global_step"], row["loss"]) for row in rows[1:]]
+    assert rows[0] == {"epoch_num": 0, "global_step": 0, "first": 1}
     assert "fc0/W" in {node.name for node in board.Graph().node}
 
 

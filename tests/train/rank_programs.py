@@ -4,6 +4,8 @@ import os
 import signal
 import types
 
+import numpy as np
+
 import towerpack as tp
 from tests.train.noise import jitter
 from tests.training import Fetch, Net, batches, hooks, samples, train, v1, values
@@ -92,6 +94,21 @@ def resumable(folder, fault=None, at=None, victim=1, timeout=60):
     model = Net(lambda x: tp.Dropout(tp.BatchNorm("bn", x), rate=0.3))
     trainer = tp.DistributedTrainer(timeout=timeout)
     return values(train(model, trainer, folder, True, dataflow=flow, callbacks=callbacks, max_epoch=3))
+
+
+class Unseeded(tp.DataFlow):
+    def __iter__(self):
+        for index in np.random.permutation(20):
+            yield [np.full((1, 4), index), [0]]
+
+
+def shuffle_without_the_seed(folder):
+    np.random.seed(read_cluster().rank)
+    runner = tp.InferenceRunner(Unseeded(), tp.ScalarStats("x"))
+    trainer = train(
+        None, tp.DistributedTrainer(), folder, data=tp.FeedInput(Unseeded()), callbacks=[runner], steps_per_epoch=2
+    )
+    return trainer.monitors.get_latest("validation_x")
 
 
 def unequal_models():

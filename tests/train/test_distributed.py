@@ -83,6 +83,11 @@ def test_another_number_of_ranks_carries_on(tmp_path):
     assert "number of processes was 1 and is now 2" in (tmp_path / "log.log").read_text()
 
 
+def test_a_shuffle_that_ignores_the_seed_is_noticed(tmp_path):
+    assert on_ranks(2, programs.shuffle_without_the_seed, tmp_path) == [9.5, 9.5]
+    assert "shards overlap" in (tmp_path / "log.log").read_text()
+
+
 def test_unequal_models_are_refused():
     for message in on_ranks(2, programs.unequal_models):
         assert "rank 0 has trained variable 'extra/W' (float32, shape (5, 5)), rank 1 has" in message

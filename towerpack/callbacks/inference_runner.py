@@ -51,7 +51,7 @@ class InferenceRunner(Callback):
         return self.infs
 
     def _start_workers(self, seed: int, team: Team) -> None:
-        self._team = team
+        self._team, self._has_checked_sharing = team, False
         self._is_shared_out = self._data.share_out(team.rank, team.size)
         self._data.source.start(seed)
 
@@ -101,6 +101,7 @@ class InferenceRunner(Callback):
 
     def _trigger(self) -> None:
         self._team.before_validation()
+        self._check_sharing()
         inferencers = [*self.infs, self._own_stats]
         for inferencer in inferencers:
             inferencer._before_inference()
@@ -118,7 +119,17 @@ class InferenceRunner(Callback):
         self._position = self._data.state_dict()
         for inferencer in inferencers:
             for name, value in (inferencer._after_inference() or {}).items():
-                self.trainer.monitors.put_scalar(name, value)
+                try:
+                    self.trainer.monitors.put_scalar(name, value)
+                except TypeError as error:  # not worth the epoch, which is yet to be saved
+                    logger.error(f"{type(inferencer).__name__}'s result is not recorded: {error}")
+
+    def _check_sharing(self) -> None:
+        if self._is_shared_out and not self._has_checked_sharing and isinstance(self._data, FlowPass):
+            if any(self._team.exchange(self._data.shuffles_without_the_seed())):
+                logger.warning("The validation data draws from np.random or random, so each rank reads all of it.")
+                self._is_shared_out = self._data.share_out(0, 1)
+            self._has_checked_sharing = True
 
     def _after_train(self) -> None:
         for inferencer in self.infs:

@@ -31,6 +31,9 @@ class JSONWriter(MonitorBase):
         self._written: tuple[int, int] | None = None
 
     def process_scalar(self, name: str, val: float) -> None:
+        self._write_opening_row()
+        if not self._row:
+            self._row = {"epoch_num": self.epoch_num, "global_step": self.global_step}
         self._row[name] = val
         self._put_in_this_step = True
 
@@ -56,15 +59,24 @@ class JSONWriter(MonitorBase):
         self.trainer.monitors._adopt_history(rows)
 
     def _before_epoch(self) -> None:
-        self._put_in_this_step = False  # such scalars wait for the next row
+        self._write_opening_row()
+        self._put_in_this_step = False  # scalars put before an epoch's first step wait for its next row
+
+    def _write_opening_row(self) -> None:
+        """What was put before training, such as a first validation, belongs to no epoch of this run."""
+        if self._row.get("epoch_num", self.epoch_num) != self.epoch_num:
+            self._write(self._row)
 
     def _trigger_step(self) -> None:
         if self._put_in_this_step and self.local_step != self.trainer.steps_per_epoch - 1:
             self._trigger()
 
     def _trigger(self) -> None:
-        """Write the row. An epoch's is written even if it has no scalars."""
-        row = _encode({"epoch_num": self.epoch_num, "global_step": self.global_step, **self._row})
+        """An epoch's row is written even if it has no scalars."""
+        self._write({**self._row, "epoch_num": self.epoch_num, "global_step": self.global_step})
+
+    def _write(self, values: dict[str, Any]) -> None:
+        row = _encode(values)
         self._row, self._put_in_this_step = {}, False
         if self._path is None:
             return

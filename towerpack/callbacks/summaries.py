@@ -89,5 +89,10 @@ class MergeAllSummaries(Callback):
             self._report(self.trainer.sess.run(self._tensors))
 
     def _report(self, results: list[bytes]) -> None:
+        # Another of these callbacks, with another period, may have reported this step.
+        last_reported = self.graph.get_collection_ref(("last step reported", self._key))
+        if last_reported == [self.global_step]:
+            return
+        last_reported[:] = [self.global_step]
         for summary, serialized in zip(self._summaries, results, strict=True):
             self.trainer.monitors.put_summary(summary.parse(serialized))

@@ -1,12 +1,13 @@
 """Turning a dataflow's datapoints into checked arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from towerpack.dataflow import DataFlow, DataFromIterable
 from towerpack.tfutils.feeding import InputMismatchError, make_converter
+from towerpack.tfutils.private_api import eager_mode
 from towerpack.utils.names import list_names
 import tensorflow as tf
 
@@ -77,6 +78,21 @@ def _own_copy(array: np.ndarray) -> np.ndarray:
     return copy
 
 
-def count_samples(arrays: Sequence[np.ndarray]) -> int:
-    """The length of a batch: the first axis of its first component that has one."""
-    return next((len(array) for array in arrays if array.ndim), 1)
+def count_samples(arrays: Sequence[np.ndarray], signature: Sequence[tf.TensorSpec]) -> int:
+    """The length of a batch: the first axis of its first component that has one. A lone image counts as one."""
+    lengths = [len(array) for array in arrays if array.ndim]
+    shape = signature[0].shape if signature else tf.TensorShape(None)
+    is_image = shape.rank == 3 and shape[0] is None and shape[1] is None and shape[2] in (1, 3, 4)
+    return 1 if not lengths or (is_image and lengths[0] not in lengths[1:]) else lengths[0]
+
+
+def eagerly(items: Iterable[Any]) -> Iterator[Any]:
+    """Read with eager execution on, as another thread would, since a map may call TensorFlow."""
+    with eager_mode():
+        iterator = iter(items)
+    while True:
+        with eager_mode():
+            item = next(iterator, iterator)
+        if item is iterator:
+            return
+        yield item

@@ -9,7 +9,14 @@ import numpy as np
 
 from towerpack import dataflow
 from towerpack.input_source.base import InputSource, Supply, make_placeholders
-from towerpack.input_source.datapoints import DatapointConverter, as_dataflow, count_samples, is_tied_to_steps, stages
+from towerpack.input_source.datapoints import (
+    DatapointConverter,
+    as_dataflow,
+    count_samples,
+    eagerly,
+    is_tied_to_steps,
+    stages,
+)
 from towerpack.input_source.readers import Batch, ReadAhead, read_passes
 from towerpack.input_source.sharding import DealtShare, undealt
 import tensorflow as tf
@@ -97,7 +104,7 @@ class FeedInput(InputSource):
                     at_hand.append(next(self._batches))
                 self.seconds_waited += time.perf_counter() - began
                 if self.samples_per_batch is None:
-                    self.samples_per_batch = count_samples(at_hand[0].arrays)
+                    self.samples_per_batch = count_samples(at_hand[0].arrays, self._signature)
 
         def take() -> list[np.ndarray]:
             wait()
@@ -110,6 +117,9 @@ class FeedInput(InputSource):
         return Supply([tensor for slot in slots for tensor in slot], wait, take)
 
     def _open(self, session: tf.compat.v1.Session) -> Iterator[Batch]:
+        return eagerly(self._read())
+
+    def _read(self) -> Iterator[Batch]:
         convert = DatapointConverter(self._signature, self.owner)
         return read_passes(self.ds, convert, self._consumed.datapoints_read)
 
@@ -129,7 +139,7 @@ class QueueInput(FeedInput):
         self._depth: int | None = queue
 
     def _open(self, session: tf.compat.v1.Session) -> Iterator[Batch]:
-        return ReadAhead(super()._open(session), self._depth or max(_READ_AHEAD, 2 * len(self._slots)), session)
+        return ReadAhead(self._read(), self._depth or max(_READ_AHEAD, 2 * len(self._slots)), session)
 
     def stop(self) -> None:
         reader = self._batches

@@ -6,7 +6,7 @@ from typing import Any
 from towerpack.dataflow import DataFlow
 from towerpack.input_source.base import InputSource, WrappedInput
 from towerpack.input_source.feed import QueueInput
-from towerpack.tfutils.private_api import eager_mode, is_eager_dataset
+from towerpack.tfutils.private_api import is_eager_dataset
 from towerpack.utils.names import list_names
 import tensorflow as tf
 
@@ -71,13 +71,8 @@ class _DatasetFlow(DataFlow):
         self._cardinality = int(dataset.cardinality())
 
     def __iter__(self) -> Iterator[Any]:
-        with eager_mode():
-            elements = self._dataset.as_numpy_iterator()
-        while True:
-            with eager_mode():
-                element = next(elements, None)
-            if element is None:
-                return
+        # Readers of dataflows run with eager execution on.
+        for element in self._dataset.as_numpy_iterator():
             yield element if isinstance(element, tuple | dict) else [element]
 
     def __len__(self) -> int:

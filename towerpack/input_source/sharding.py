@@ -1,9 +1,18 @@
 """Dealing one dataflow's batches to the ranks of a cluster."""
 
-from towerpack.dataflow import DataFlow, ProxyDataFlow
+import random
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from towerpack.dataflow import DataFlow, IndexedDataFlow, ProxyDataFlow
 from towerpack.dataflow.passes import resumes, stream
 from towerpack.dataflow.share import Share
 from towerpack.dataflow.track import Position, Stream
+from towerpack.input_source.datapoints import stages
+from towerpack.utils.argtools import log_once
 
 
 class DealtShare(ProxyDataFlow):
@@ -25,11 +34,30 @@ class DealtShare(ProxyDataFlow):
             dealt_before = index
         own = Share(self.rank, self.ranks, offset=dealt_before % self.ranks)
         first = last[1] + 1 if resumes(index, last) else 0
-        for ordinal, (item, position) in enumerate(stream(self.ds, index, last and last[2], own), first):
+        items = iter(stream(self.ds, index, last and last[2], own))
+        head, is_unseeded = first_item(self.ds, items)
+        if is_unseeded:
+            log_once(
+                "The dataflow draws from np.random or random, which differ between ranks; if it shuffles so, shards "
+                "overlap. Subclass RNGDataFlow and use self.rng.",
+                "warning",
+            )
+        for ordinal, (item, position) in enumerate(chain(head, items), first):
             yield item, (index, ordinal, position)
 
     def _flow_label(self) -> str:
         return f"rank {self.rank} of {self.ranks}"
+
+
+def first_item(flow: DataFlow, items: Iterator[Any]) -> tuple[list[Any], bool]:
+    """The first of a pass's `items`, if any, and whether the user's own source may have shuffled without the seed."""
+
+    def global_states() -> Any:
+        return repr(np.random.get_state()), random.getstate()
+
+    before = global_states()
+    head = list(islice(items, 1))
+    return head, global_states() != before and not isinstance(list(stages(flow))[-1], IndexedDataFlow)
 
 
 def undealt(flow: DataFlow) -> DataFlow:

@@ -5,10 +5,12 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from towerpack.dataflow import IndexedDataFlow
 from towerpack.input_source.base import InputSource, make_placeholders, unwrapped
-from towerpack.input_source.datapoints import DatapointConverter, count_samples
+from towerpack.input_source.datapoints import DatapointConverter, count_samples, eagerly, stages
 from towerpack.input_source.feed import FeedInput
 from towerpack.input_source.in_graph import GraphDatasetInput
+from towerpack.input_source.sharding import first_item
 from towerpack.input_source.step_runner import StepRunner
 from towerpack.tfutils.private_api import SessionCallable, make_callable
 from towerpack.utils.interrupts import raise_if_interrupted, wait_interruptibly
@@ -32,6 +34,18 @@ class FlowPass:
         self.source.ds = self._whole.shard(rank, ranks) if ranks > 1 else self._whole
         return ranks > 1
 
+    def shuffles_without_the_seed(self) -> bool:
+        """If so, ranks would not agree on the order, and their shares would overlap."""
+        flow = self.source.ds
+        if isinstance(list(stages(flow))[-1], IndexedDataFlow):
+            return False
+        position = flow.state_dict()
+        if self._restored:
+            next(eagerly(flow), None)
+        _, is_unseeded = first_item(flow, eagerly(flow))
+        flow.load_state_dict(position)
+        return is_unseeded
+
     def setup(self, signature: Sequence[tf.TensorSpec], owner: str) -> None:
         self._signature = signature
         self._convert = DatapointConverter(signature, owner)
@@ -46,9 +60,9 @@ class FlowPass:
     def run(self, session: tf.compat.v1.Session, fetches: Sequence[list[tf.Tensor]]) -> Results:
         """`fetches` has a list for each tower."""
         if self._restored:  # to the end of a pass that is done, so leave that one
-            wait_interruptibly(lambda: next(iter(self.source.ds), None))
+            wait_interruptibly(lambda: next(eagerly(self.source.ds), None))
             self._restored = False
-        datapoints = enumerate(islice(self.source.ds, self.source.known_size()))
+        datapoints = enumerate(islice(eagerly(self.source.ds), self.source.known_size()))
         while group := wait_interruptibly(partial(self._next_group, datapoints)):
             raise_if_interrupted()
             towers, each = len(group), len(fetches[0])
@@ -56,7 +70,7 @@ class FlowPass:
                 self._calls[towers] = make_callable(session, sum(fetches[:towers], []), sum(self._slots[:towers], []))
             results = self._calls[towers](*sum(group, []))
             for tower, arrays in enumerate(group):
-                yield count_samples(arrays), results[tower * each : (tower + 1) * each]
+                yield count_samples(arrays, self._signature), results[tower * each : (tower + 1) * each]
 
     def _next_group(self, datapoints: Iterator[tuple[int, Any]]) -> list[list[Any]]:
         return [self._convert(datapoint, number) for number, datapoint in islice(datapoints, len(self._slots))]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from towerpack.utils.seeds import derive_seed
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.ops.data_flow_ops import StagingArea
@@ -67,6 +68,22 @@ def set_op_seeds(op: tf.Operation, seed: int, seed2: int) -> None:
     """Seed a stateful random op that no session has run yet."""
     op._set_attr("seed", tf.compat.v1.AttrValue(i=seed))
     op._set_attr("seed2", tf.compat.v1.AttrValue(i=seed2))
+
+
+class GraphSeed(int):
+    """A graph's seed that differs for each random op inside a `tf.cond`, loop or function.
+
+    Every such body counts its ops from zero, so under a plain seed all would draw the same numbers. TensorFlow takes
+    `seed % limit` once for each op.
+    """
+
+    _uses = 0
+
+    def __mod__(self, limit: int) -> int:
+        if not tf.compat.v1.get_default_graph().building_function:
+            return int(self) % limit
+        self._uses += 1
+        return derive_seed(self, self._uses) % limit
 
 
 def inside_loop() -> bool:

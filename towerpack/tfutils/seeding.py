@@ -6,7 +6,7 @@ from typing import Any
 
 from towerpack.tfutils.common import assign_value, get_global_step_var, root_variable
 from towerpack.tfutils.graph_notes import notes
-from towerpack.tfutils.private_api import inside_loop, set_op_seeds
+from towerpack.tfutils.private_api import GraphSeed, inside_loop, set_op_seeds
 from towerpack.tfutils.tower import get_current_tower_context
 from towerpack.utils.seeds import derive_seed
 import tensorflow as tf
@@ -41,7 +41,7 @@ def seeded_graph(graph: tf.Graph, seed: int, step: int) -> Iterator[None]:
         yield
         return
     # With the step, so that a resumed run does not repeat the draws of its beginning.
-    ours = graph.seed = derive_seed(seed, "graph", step) % _INT32_LIMIT
+    ours = graph.seed = GraphSeed(derive_seed(seed, "graph", step) % _INT32_LIMIT)
 
     def create_unseeded(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
         if graph.seed != ours:
@@ -60,8 +60,10 @@ def seeded_graph(graph: tf.Graph, seed: int, step: int) -> Iterator[None]:
             graph.seed = None
 
 
-def seed_remaining_ops(graph: tf.Graph, seed: int) -> None:
+def seed_remaining_ops(graph: tf.Graph, seed: int, step: int) -> None:
     """Give each stateful random op that has no seed one derived from `seed` and its name."""
+    if step:  # a resumed run must not repeat the draws of its beginning
+        seed = derive_seed(seed, step)
     takes_seeds: dict[str, bool] = {}
     for op in graph.get_operations():
         if op.type not in takes_seeds:

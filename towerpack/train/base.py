@@ -9,6 +9,7 @@ from typing import Any
 
 from towerpack.callbacks.base import Callback, walk
 from towerpack.callbacks.monitors import MonitorBase, Monitors
+from towerpack.callbacks.summaries import MergeAllSummaries, MovingAverageSummary
 from towerpack.callbacks.team import Team
 from towerpack.input_source.base import unwrapped
 from towerpack.tfutils.common import get_global_step_var
@@ -175,6 +176,10 @@ class Trainer:
         run.start_callbacks(self._callbacks)
         for source in notes(self.graph).input_sources:
             run.start_input(source)
+        # Without it, averages would silently take in only the steps that report them.
+        kinds = [type(callback) for callback in walk(self._callbacks)]
+        if MergeAllSummaries in kinds and MovingAverageSummary not in kinds:
+            self.register_callback(MovingAverageSummary())
         active = [callback for callback in self._callbacks if self._team.runs(callback)]
         self.monitors = Monitors([callback for callback in walk(active) if isinstance(callback, MonitorBase)])
         self._report = EpochReport(run.sources)
@@ -191,7 +196,7 @@ class Trainer:
         """The second third of `train`: make the session, and give the variables their first values."""
         run = self._open_run(self._callbacks, None, False)
         with self.graph.as_default():
-            seed_remaining_ops(self.graph, run.own_seed)
+            seed_remaining_ops(self.graph, run.own_seed, run.first_step)
             if run.resume_point is not None:
                 self._restorer = VariableRestorer(run.resume_point.prefix)
             self.sess = self._tuned(session_creator or NewSessionCreator(), run).create_session()

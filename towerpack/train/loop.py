@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from towerpack.callbacks.base import Callback, StopTraining
+from towerpack.dataflow import DataFlowTerminated
 from towerpack.train.callback_set import CallbackSet
 from towerpack.utils.interrupts import Interrupted, raise_if_interrupted
 
@@ -88,6 +89,8 @@ class TrainLoop:
         self.local_step = self._steps_in_epoch
         try:
             run_step()
+        except DataFlowTerminated as ending:
+            self.stop_request = StopTraining(f"the dataflow ended ({ending})")
         except StopTraining as request:
             self.stop_request = request
 

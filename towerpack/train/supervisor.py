@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from towerpack.callbacks.base import Callback, StopTraining, walk
 from towerpack.callbacks.savers import ModelSaver
-from towerpack.dataflow.base import DataFlowTerminated
 from towerpack.input_source.step_runner import StepRunner
-from towerpack.tfutils.common import get_global_step_var
+from towerpack.tfutils.checkpoint_store import step_of
+from towerpack.tfutils.common import assign_value, get_global_step_var
 from towerpack.tfutils.graph_walk import needed_ops, variable_writers
 from towerpack.tfutils.private_api import make_callable
 from towerpack.train.hooked_session import HookedSession
@@ -18,7 +18,8 @@ from towerpack.train.resume import changed_conditions
 from towerpack.train.run import Run
 from towerpack.train.watched_session import SessionWatcher
 from towerpack.utils import logger
-from towerpack.utils.interrupts import Interrupted, catching_signals, pending_signal
+from towerpack.utils.interrupts import Interrupted, catching_signals, pending_signal, raise_if_interrupted
+from towerpack.utils.state_file import copy_state
 import tensorflow as tf
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Supervisor:
         options = tf.compat.v1.RunOptions(inter_op_thread_pool=-1) if self._trainer._is_small else None
         runner = StepRunner(self._session, self._run.sources, find=self._trainer._find_fetch, options=options)
         self._find_start(steps_per_epoch or self._steps_in_one_pass(), starting_epoch, max_epoch)
+        self._start_queue_runners()
         run_step = self._prepare_step(runner)
         with catching_signals():
             try:
@@ -50,6 +52,14 @@ class Supervisor:
             number = pending_signal()
         if number is not None:
             raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    def _start_queue_runners(self) -> None:
+        """TensorFlow 1's input pipelines wait for ever without them."""
+        if self._session.graph.get_collection(tf.compat.v1.GraphKeys.QUEUE_RUNNERS):
+            coordinator = tf.train.Coordinator()
+            tf.compat.v1.train.start_queue_runners(self._session, coordinator)
+            self._run.callback(coordinator.join, stop_grace_period_secs=2, ignore_live_threads=True)
+            self._run.callback(coordinator.request_stop)
 
     def _steps_in_one_pass(self) -> int:
         size = self._run.sources[0].known_size() if self._run.sources else None
@@ -68,6 +78,8 @@ class Supervisor:
         self._loop.global_step = int(self._session.run(get_global_step_var()))
         if state:
             self._loop.seek(state["position"])
+            # A saver of only some collections has left it out.
+            assign_value(self._session, get_global_step_var(), self._loop.global_step)
         logger.info(f"Seed {self._run.seed}; {steps_per_epoch} steps in an epoch.")
         if point is None:  # only the chief has one
             return
@@ -131,7 +143,7 @@ class Supervisor:
 
     def _replay_opening_hooks(self, saved: dict[str, Any]) -> None:
         """The unbroken run did not call these hooks here, so whatever they report or change is undone."""
-        self._callbacks.load_state(saved)
+        self._callbacks.load_state(copy_state(saved))
         with self._trainer.monitors._muting():
             self._call_before_train()
             for callback in self._loop.already_told_of_epoch():
@@ -156,8 +168,7 @@ class Supervisor:
         start, began = self._loop.position(), time.monotonic()
         try:
             self._loop.run(run_step)
-        except DataFlowTerminated as ending:
-            self._loop.stop_request = StopTraining(f"the dataflow ended ({ending})")
+            raise_if_interrupted()
         except Interrupted:
             logger.warning(f"Stopped by {signal.Signals(pending_signal() or 0).name} at step {self._loop.global_step}.")
             if self._loop.position() != start:
@@ -165,6 +176,9 @@ class Supervisor:
             return
         if self._loop.stop_request is None:
             logger.info(f"Training has finished, in {time.monotonic() - began:.1f} s.")
+            saved = [step_of(prefix.name) for prefix in self._trainer._checkpoints_written]
+            if saved and self._loop.global_step not in saved:
+                logger.warning(f"The last step, {self._loop.global_step}, is in no checkpoint.")
             return
         logger.info(f"Training was stopped: {str(self._loop.stop_request) or 'a callback asked for it'}.")
         if self._loop.global_step != start["global_step"]:

@@ -1,5 +1,6 @@
 """Nested plain values and arrays in one zip file, with nothing pickled."""
 
+import copy
 import json
 import zipfile
 from collections import deque
@@ -10,6 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 _INDEX = "state.json"
+_MOST_COPIED_BYTES = 1 << 29
 _SEQUENCES = {"tuple": tuple, "set": set}
 
 
@@ -35,6 +37,14 @@ def read_state(path: Path | BinaryIO) -> Any:
 def check_storable(state: Any) -> None:
     """Raise TypeError if `write_state` would."""
     _encode(state, [])
+
+
+def copy_state(state: Any) -> Any:
+    """A deep copy that shares only arrays too large to hold twice, such as a replay memory."""
+    arrays: list[np.ndarray] = []
+    _encode(state, arrays)
+    is_large = sum(array.nbytes for array in arrays) > _MOST_COPIED_BYTES
+    return copy.deepcopy(state, {id(array): array for array in arrays if is_large and array.nbytes > 1 << 20})
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
