@@ -52,7 +52,7 @@ def unless_overflowed(value: tf.Tensor, fallback: tf.Tensor) -> tf.Tensor:
 
 def _in_half_precision(op: tf.Operation) -> Sequence[tf.Tensor] | None:
     half = _current.get()
-    if half == tf.float32 or op.outputs[0].dtype != tf.float32:
+    if half is None or half == tf.float32 or op.outputs[0].dtype != tf.float32:
         return None
     inputs = list(op.inputs)
     # A normalisation's scale, offset and statistics stay float32.
