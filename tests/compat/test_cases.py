@@ -13,9 +13,8 @@ PASSED_ON = {"train": "TrainConfig", "predict_config": "PredictConfig", "load": 
 
 def test_the_names_and_the_programs(tmp_path):
     # Those that fork workers come before TensorFlow's runtime starts.
-    files = [CASES / f"{name}.py" for name in ("utilities", "dataflows", "imports", "graphs", "training", "programs")]
-    assert set(files) == set(CASES.glob("*.py"))
-    run_cases(files, tmp_path)
+    first = [CASES / "utilities.py", CASES / "dataflows.py"]
+    run_cases([*first, *sorted(set(CASES.glob("*.py")) - set(first))], tmp_path)
 
 
 def test_the_cases_use_every_name_with_every_keyword():

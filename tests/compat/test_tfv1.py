@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import towerpack
+from towerpack import tfv1 as tf
 from towerpack.compat import old_modules
 import tensorflow
-
-tf = importlib.import_module("towerpack.compat.tfv1")
 
 
 def test_nothing_global_changes():
@@ -38,6 +37,7 @@ class Model(towerpack.ModelDesc):
         return tf.train.AdamOptimizer(0.05)
 
 
+@pytest.mark.filterwarnings("ignore:`tf.*is deprecated")
 def test_a_ported_model_trains_on_two_towers():
     towerpack.enable_argscope_for_module(tf.layers)
     data = towerpack.FakeData([[8, 4, 2]], 20, random=False)

@@ -14,7 +14,7 @@ class Namespace(ModuleType):
     Setting an attribute, as `enable_argscope_for_module` does, leaves that module untouched.
     """
 
-    def __init__(self, name: str, load: Callable[[], Any] | None = None, **own: Any):
+    def __init__(self, name: str, load: Callable[[], Any] | None = None, /, **own: Any):
         super().__init__(name)
         vars(self).update(own, _load=load)
 

@@ -1,4 +1,4 @@
-"""Tensorpack's trainers, inputs, callbacks and predictors, called as programs call them."""
+"""Tensorpack's trainers, inputs and callbacks, called as programs call them."""
 
 import json
 import shutil
@@ -10,28 +10,11 @@ import horovod.tensorflow as hvd
 import numpy as np
 import pytest
 
+from tests.compat.cases.line import Line, ones
 from tests.compat.installed import ROOT
 import tensorflow as tf
 import tensorpack as tp
 from tensorpack.utils import logger
-
-
-class Line(tp.ModelDesc):
-    """With x = 1, every step adds the learning rate, 1, to W."""
-
-    def inputs(self):
-        return [tf.placeholder(tf.float32, [None], "x")]
-
-    def build_graph(self, x):
-        self.training = tp.get_current_tower_context().is_training
-        y = tf.multiply(x, tf.get_variable("W", initializer=0.0), name="y")
-        tf.cast(y > 0, tf.float32, name="positive")
-        cost = tf.negative(tf.reduce_mean(y), name="cost")
-        tp.add_moving_summary(cost, decay=0.5)
-        return cost
-
-    def optimizer(self):
-        return tf.train.GradientDescentOptimizer(tf.get_variable("rate", initializer=1.0, trainable=False))
 
 
 class OldestLine(tp.ModelDesc):
@@ -44,10 +27,6 @@ class OldestLine(tp.ModelDesc):
 
     def get_gradient_processor(self):
         return [tp.MapGradient(lambda gradient: gradient * 10)]
-
-
-def ones(count=4):
-    return tp.DataFromList([[np.ones(2, "float32")]] * count, shuffle=False)
 
 
 @pytest.fixture(autouse=True)
@@ -113,6 +92,21 @@ def test_the_oldest_style(name, capsys):
     assert trainer.sess.run("W:0") == 40  # two steps of cost and collected loss, times ten
     printed = capsys.readouterr().out
     assert printed.count("shown") == 1 and "hidden" not in printed
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("nccl", [-1, 1]), ("horovod", [0, 0])])
+def test_synchronised_batch_norm(kind, expected):
+    class Model(Line):
+        def build_graph(self, x):
+            tf.reduce_mean(tp.BatchNorm("bn", x[:, None], epsilon=1e-9, sync_statistics=kind), name="normalized")
+            return super().build_graph(x)
+
+    seen, towers = [], 2 if kind == "nccl" else 1
+    names = [f"tower{index % towers}/normalized:0" for index in range(2)]
+    trainer = tp.SyncMultiGPUTrainerReplicated(2) if kind == "nccl" else tp.HorovodTrainer()
+    data = tp.DataFromList([[np.float32([0, 0])], [np.float32([2, 2])]], shuffle=False)
+    train(trainer, model=Model(), dataflow=data, callbacks=[tp.ProcessTensors(names, lambda *both: seen.append(both))])
+    assert seen[0] == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_parameter_server_exits_instead_of_waiting_for_ever():
@@ -347,46 +341,3 @@ def test_a_history_that_tensorpack_wrote_is_kept(folder):
     train(starting_epoch=3, max_epoch=3)
     assert [row["epoch_num"] for row in history(folder)] == [1, 2, 3]
     assert [path.read_bytes() for path in folder.glob("*/stats.json")] == [original.read_bytes()]
-
-
-def predict_config(**options):
-    return tp.PredictConfig(
-        model=Line(),
-        session_init=tp.DictRestore({"W": np.float32(3)}),
-        input_var_names=["x"],
-        output_var_names=["y"],
-        **options,
-    )
-
-
-def test_predictors():
-    x = np.ones(2)
-    results = [
-        tp.OfflinePredictor(predict_config(return_input=True, session_creator=tp.NewSessionCreator()))(x)[1],
-        tp.get_predict_func(predict_config(session_config=tp.get_default_sess_config()))(x),
-        tp.MultiTowerOfflinePredictor(predict_config(), [0, 1]).get_predictor(1)(x),
-        next(tp.SimpleDatasetPredictor(predict_config(), ones()).get_result()),
-        tp.FeedfreePredictor(predict_config(), tp.QueueInput(ones()))(),
-    ]
-    assert [result[0].tolist() for result in results] == [[3, 3]] * 5
-
-
-def test_predicting_in_ones_own_session():
-    model, source = Line(), tp.PlaceholderInput()
-    source.setup(model.get_inputs_desc())
-    with tp.PredictTowerContext(""):
-        model.build_graph(*source.get_input_tensors())
-    with tf.Session() as sess:
-        tp.DictRestore({"W": np.float32(3)}).init(sess)
-        predictor = tp.OnlinePredictor(source.get_input_tensors(), tp.get_tensors_by_names(["y"]))
-        with tp.MultiThreadAsyncPredictor([predictor], batch_size=2) as pool:
-            assert pool.put_task([2.0]).result(60) == [6]
-
-
-def test_exporting(folder):
-    exporter = tp.ModelExporter(predict_config())
-    exporter.export_serving(str(folder / "served"))
-    exporter.export_compact(str(folder / "frozen.pb"))
-    [y] = tf.import_graph_def(tf.GraphDef.FromString((folder / "frozen.pb").read_bytes()), {"x": [2.0]}, ["y:0"])
-    with tf.Session() as sess:
-        assert sess.run(y) == [6] and (folder / "served/saved_model.pb").exists()
