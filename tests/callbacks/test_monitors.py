@@ -1,6 +1,6 @@
+import io
 import json
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,7 +73,7 @@ def test_a_row_that_the_disk_refuses_leaves_valid_json(tmp_path, monkeypatch):
             return self.file.write(data[:9] if self.writes == 1 else data)
 
     monkeypatch.setattr(json_writer, "_MOST_REWRITTEN", 10)
-    monkeypatch.setattr(json_writer, "open", lambda *a, **k: Full(Path(a[0]).open(a[1], **k)), raising=False)
+    monkeypatch.setattr(json_writer, "open", lambda *a, **k: Full(io.FileIO(a[0], "r+")), raising=False)
     with pytest.raises(OSError, match="disk full"):
         train(folder=tmp_path, max_epoch=2)
     assert len(read_rows(tmp_path)) == 1

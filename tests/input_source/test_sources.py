@@ -39,6 +39,7 @@ SOURCES = {
     "staged tensors": lambda: tp.StagingInput(from_tensors()),
     "tensors": from_tensors,
     "eager dataset": lambda: tp.TFDatasetInput(dataset()),
+    "bare dataset": dataset,
     "graph dataset": lambda: tp.TFDatasetInput(dataset),
     "dataset from a flow": lambda: tp.TFDatasetInput(batches()),
     "one buffer": lambda: tp.QueueInput(tp.FixedSizeData(tp.DataFromGenerator(one_buffer), 12)),

@@ -71,7 +71,9 @@ def decide_on_the_chief():
         everywhere(after_run=lambda self, *_: seen.append(settings.size)),
     ]
     rank = read_cluster().rank
-    trainer = train(None, tp.DistributedTrainer(), callbacks=callbacks, steps_per_epoch=2, max_epoch=9, seed=rank)
+    noise = tp.MapGradient(lambda gradient: gradient + tf.random.normal(tf.shape(gradient)))
+    model = Net(make_optimizer=lambda rate: tp.apply_grad_processors(v1.train.AdamOptimizer(rate), [noise]))
+    trainer = train(model, tp.DistributedTrainer(), callbacks=callbacks, steps_per_epoch=2, max_epoch=9, seed=rank)
     return {name: value for name, value in values(trainer).items() if "EMA" not in name}, seen, trainer.seed
 
 

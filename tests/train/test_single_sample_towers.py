@@ -14,7 +14,7 @@ def test_single_samples_are_convolved_in_3d(batch, static, expected, monkeypatch
         return tf.reshape(tp.Conv2D("conv", image, 2, 3, strides=(1, 2)), [-1, 6])
 
     def run(is_affected):
-        monkeypatch.setattr(single_sample, "_cpu_is_affected", lambda: is_affected)
+        monkeypatch.setattr(single_sample, "cpu_is_affected", lambda: is_affected)
         model = Net(hidden, make_optimizer=v1.train.GradientDescentOptimizer)
         return train(model, dataflow=batches(batch), steps_per_epoch=3)
 

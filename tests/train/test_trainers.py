@@ -104,6 +104,50 @@ def test_replicas_stay_equal():
     assert values(trainer)["beta1_power"] == pytest.approx(0.9**5)
 
 
+def clipping_in(collection):
+    def finish(cost):
+        if tp.get_current_tower_context().is_main_training_tower:
+            with tf.control_dependencies([cost]):
+                v1.add_to_collection(collection, v1.trainable_variables()[1].assign_add(tf.ones([5])))
+        return cost
+
+    return Net(finish=finish)
+
+
+def clip_by_name(variable):
+    return tf.clip_by_value(variable, -0.1, 0.1) if variable.op.name.startswith("fc0/") else None
+
+
+def with_noise(rate):
+    noise = tp.MapGradient(lambda gradient: gradient + tf.random.normal(tf.shape(gradient)))
+    return tp.apply_grad_processors(momentum(rate), [noise])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Net(make_optimizer=lambda r: tp.tfutils.optimizer.VariableAssignmentOptimizer(momentum(r), clip_by_name)),
+        Net(make_optimizer=with_noise),
+        clipping_in("update_ops"),
+        clipping_in("mine"),
+    ],
+)
+def test_replicas_stay_equal_whatever_writes_them(model):
+    trainer = train(model, tp.SyncMultiGPUTrainerReplicated(2), callbacks=[tp.RunUpdateOps("mine")])
+    assert {"fc0/W", "fc0/b"} <= assert_replicas_equal(trainer)
+
+
+def test_validation_sees_a_plain_variable_of_the_training_tower():
+    def counting(x):
+        counter = tf.Variable(0.0, trainable=False, name="counter")
+        v1.add_to_collection("update_ops", counter.assign_add(1))
+        tf.identity(counter, name="count")
+        return x
+
+    runner = tp.InferenceRunner(batches(), tp.ScalarStats("count"))
+    assert train(Net(counting), callbacks=[runner]).monitors.get_latest("validation_count") == 12
+
+
 @pytest.mark.parametrize("along_with_the_step", [False, True])
 def test_a_callbacks_write_reaches_the_replicas(along_with_the_step):
     class Overwrite(tp.Callback):

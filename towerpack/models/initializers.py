@@ -56,4 +56,6 @@ def _seeded(initializer: Any, variable_name: str) -> Any:
             return initializer
         run_seed = fresh_seed()
     seed = derive_seed(run_seed, "initializer", without_replica_prefix(variable_name)) % (2**31 - 1)
+    if config.get("dtype") == "float32":  # the default, which TensorFlow 1's initializers warn about if it is passed
+        del config["dtype"]
     return type(initializer).from_config(config | {"seed": seed})

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from towerpack.tfutils.graph_notes import notes, root_graph
+from towerpack.tfutils.private_api import add_control_input
 from towerpack.tfutils.tower_context import TowerContext, get_current_tower_context
 import tensorflow as tf
 
@@ -95,8 +96,8 @@ class _Sum:
         for other in self.parts.values():
             _check_partners(other, result)
             # Without these edges, a fetch from one tower would wait for partners that nothing runs.
-            other.op._add_control_input(total.op)
-            result.op._add_control_input(other.op.inputs[0].op)
+            add_control_input(other.op, total.op)
+            add_control_input(result.op, other.op.inputs[0].op)
         self.parts[index] = result
         return result
 

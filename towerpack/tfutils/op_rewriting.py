@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from towerpack.tfutils.graph_notes import root_graph
+from towerpack.tfutils.private_api import op_callbacks
 import tensorflow as tf
-from tensorflow.python.framework import op_callbacks
 
 Rewrite = Callable[[tf.Operation], Sequence[tf.Tensor] | None]
 

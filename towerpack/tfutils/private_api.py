@@ -6,6 +6,7 @@ from typing import Any
 from towerpack.utils.seeds import derive_seed
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
+from tensorflow.python.framework import op_callbacks as op_callbacks
 from tensorflow.python.ops.data_flow_ops import StagingArea
 from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState as CheckpointState
 
@@ -62,6 +63,10 @@ def is_eager_dataset(dataset: tf.data.Dataset) -> bool:
 def eager_mode() -> Any:
     """A context that runs ops eagerly even where a graph is the default."""
     return tf.__internal__.eager_context.eager_mode()
+
+
+def add_control_input(op: tf.Operation, earlier: tf.Operation) -> None:
+    op._add_control_input(earlier)
 
 
 def set_op_seeds(op: tf.Operation, seed: int, seed2: int) -> None:

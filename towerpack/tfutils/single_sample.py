@@ -1,4 +1,4 @@
-"""A way round oneDNN's slow convolution of one sample, for a trainer's towers.
+"""A way round oneDNN's slow convolution of one sample.
 
 For a float32 batch of one, TensorFlow asks oneDNN for a filter layout that x86 CPUs without AVX-512 have only
 reference code for. A 3-D convolution of depth 1 gives the same result without that request.
@@ -18,7 +18,7 @@ import tensorflow as tf
 
 def fast_single_samples() -> AbstractContextManager[None]:
     """Where it helps, convolutions of one sample that are made in the block run in 3-D."""
-    if notes().driven_by_trainer and _cpu_is_affected():
+    if notes().driven_by_trainer and cpu_is_affected():
         return rewriting_ops(frozenset({"Conv2D"}), _rewrite)
     return nullcontext()
 
@@ -52,7 +52,7 @@ def _rewrite(op: tf.Operation) -> list[tf.Tensor] | None:
 
 
 @functools.cache
-def _cpu_is_affected() -> bool:
+def cpu_is_affected() -> bool:
     try:
         features = set(Path("/proc/cpuinfo").read_text().split())
     except OSError:

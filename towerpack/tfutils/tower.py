@@ -43,7 +43,15 @@ class TowerFunc:
         context._note_model(getattr(self._tower_fn, "__self__", None))
         precision = notes().precision
         with fast_single_samples(), nullcontext() if precision == "float32" else precision_scope(precision):
-            outputs = self._tower_fn(*inputs)
+            try:
+                outputs = self._tower_fn(*inputs)
+            except RuntimeError as error:
+                if "EagerTensor" in str(error):
+                    error.add_note(
+                        "A tensor or variable made outside build_graph cannot be used in it; make variables there with "
+                        "tf.compat.v1.get_variable, and keep constants as NumPy arrays."
+                    )
+                raise
         if self.towers.training() and not context.is_main_training_tower and not context.vs_name:
             refuse_late_variables(context, context.get_collection_in_tower(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES))
         self._handles.append(TowerTensorHandle(context, inputs, outputs, [spec.name for spec in self.input_signature]))

@@ -115,12 +115,20 @@ class TowerContext:
                 yield
 
     def _create_variable(self, create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
-        """Keep the main tower's name out of a `tf.Variable`'s, so that checkpoints suit any trainer."""
+        """For a plain `tf.Variable`; `get_variable` has left the tower's name scope by now."""
         scope = f"{self._graph.get_name_scope()}/"
-        if not (self.is_main_training_tower and scope.startswith(f"{self.ns_name}/")):
+        if not scope.startswith(f"{self.ns_name}/"):
             return create(**kwargs)
-        with self._graph.name_scope(scope.removeprefix(f"{self.ns_name}/")):
-            return create(**kwargs)
+        scope = scope.removeprefix(f"{self.ns_name}/")
+        if self.is_main_training_tower:  # without the tower's name, so that checkpoints suit any trainer
+            with self._graph.name_scope(scope):
+                return create(**kwargs)
+        # Otherwise validation would see a hand-written moving statistic at its first value.
+        if not self.vs_name and kwargs.get("trainable") is False and kwargs.get("collections") is None:
+            for variable in self._before.get(_Keys.GLOBAL_VARIABLES, ()):
+                if variable.op.name == f"{scope}{kwargs.get('name')}":
+                    return variable
+        return create(**kwargs)
 
     @contextmanager
     def _apart_from_other_towers(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from towerpack.input_source import FeedInput, InputSource, QueueInput, StagingInput
+from towerpack.input_source import FeedInput, InputSource, QueueInput, StagingInput, TFDatasetInput
 from towerpack.input_source.datapoints import as_dataflow, is_tied_to_steps
 from towerpack.model_desc import ModelDesc
 from towerpack.tfutils.graph_notes import notes
@@ -13,6 +13,7 @@ from towerpack.train.config import TrainConfig
 from towerpack.train.defaults import DEFAULT_CALLBACKS, DEFAULT_MONITORS
 from towerpack.train.tower_trainer import SingleCostTrainer
 from towerpack.utils.gpu import get_num_gpu
+import tensorflow as tf
 
 
 def launch_train_with_config(config: TrainConfig, trainer: Trainer) -> None:
@@ -66,6 +67,8 @@ def _input_of(config: TrainConfig) -> InputSource:
         raise ValueError("TrainConfig has no input; give it dataflow= or data=")
     if isinstance(data, InputSource):
         return data
+    if isinstance(data, tf.data.Dataset):
+        return TFDatasetInput(data)
     flow = as_dataflow(data)
     if is_tied_to_steps(flow):
         return FeedInput(flow)

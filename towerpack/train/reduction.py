@@ -1,10 +1,11 @@
 """Adding up the towers' gradients."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
-Gradient = tf.Tensor | tf.IndexedSlices
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 MODES = ("nccl", "hierarchical", "cpu", "gpu")
 _GROUP = 4  # GPUs that usually share the fastest links
 
@@ -41,7 +42,7 @@ def all_reduce(
     if mode == "nccl" and is_dense and len(set(devices)) == len(devices) > 1:
         return _nccl_all_reduce(gradients, devices, scale)
     if mode == "hierarchical":
-        partial_sums = []
+        partial_sums: list[Gradient | None] = []
         for start in range(0, len(devices), _GROUP):
             group = devices[start : start + _GROUP]
             with tf.device(group[turn % len(group)]):

@@ -1,9 +1,12 @@
 """The copies that later towers hold of the main tower's variables."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+from towerpack.tfutils.gradproc import GradientProcessor
 from towerpack.tfutils.graph_notes import users_name, without_towers
 from towerpack.tfutils.graph_walk import needed_ops, variable_writers
+from towerpack.tfutils.optimizer import PostProcessOptimizer
 from towerpack.tfutils.private_api import SessionCallable, make_callable
 from towerpack.tfutils.tower import TowerContext, refuse_late_variables
 import tensorflow as tf
@@ -91,7 +94,10 @@ class Replicas:
             for name, copies in self._copies.items()
             if name not in skipped and not written.isdisjoint([name, *(one.op.name for one in copies.values())])
         ]
-        with tf.control_dependencies([step]):
+        return self.copy_after([step], names)
+
+    def copy_after(self, ops: Sequence[tf.Operation], names: Iterable[str]) -> tf.Operation:
+        with tf.control_dependencies(ops):
             return self._copy_op(names)
 
     def sync(self, session: tf.compat.v1.Session) -> None:
@@ -107,6 +113,21 @@ class Replicas:
                 value = self._originals[name].read_value()
                 assignments += [tf.compat.v1.assign(replica, value) for replica in self._copies[name].values()]
             return tf.group(assignments)
+
+
+def updates_every_copy_alike(optimizer: Any, update_ops: Iterable[tf.Operation]) -> bool:
+    """False if the update draws random numbers, or users' code sees the variables, whose names differ by tower."""
+    return _is_built_in(optimizer) and not any("Random" in op.type or "Truncated" in op.type for op in update_ops)
+
+
+def _is_built_in(part: Any) -> bool:
+    package = type(part).__module__.partition(".")[0]
+    if package not in ("tensorflow", "keras", "tf_keras", "towerpack") or isinstance(part, PostProcessOptimizer):
+        return False
+    held = [one for value in vars(part).values() for one in (value if isinstance(value, list) else [value])]
+    return all(
+        _is_built_in(one) for one in held if isinstance(one, GradientProcessor) or hasattr(one, "apply_gradients")
+    )
 
 
 def _copy_of(original: tf.Variable, name: str) -> tf.Variable:

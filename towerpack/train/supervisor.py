@@ -110,7 +110,11 @@ class Supervisor:
 
         if trainer._has_plain_step():
             train_op = tf.group(trainer.train_op)
-            if step_variable.op.name not in variable_writers(needed_ops([train_op])):
+            in_train_op = needed_ops([train_op])
+            by_callbacks = variable_writers(needed_ops(trainer._step_ops) - in_train_op)
+            if replicated := [name for name in trainer._replicas.names() if name in by_callbacks]:
+                hooked.first_call_ops.append(trainer._replicas.copy_after([train_op, *trainer._step_ops], replicated))
+            if step_variable.op.name not in variable_writers(in_train_op):
                 with tf.control_dependencies([train_op, *trainer._step_ops]):
                     hooked.first_call_ops.append(tf.group(tf.compat.v1.assign_add(step_variable, 1)))
             return run_plain_step

@@ -6,12 +6,13 @@ from typing import Any
 from towerpack.input_source import InputSource
 from towerpack.tfutils.collection import freeze_collection
 from towerpack.tfutils.devices import count_gpus, tower_devices, tower_ids
-from towerpack.tfutils.graph_walk import VARIABLE_OPS
+from towerpack.tfutils.graph_walk import VARIABLE_OPS, needed_ops, variable_writers
 from towerpack.tfutils.optimizer import clone_optimizer
 from towerpack.tfutils.summary_ops import MOVING_SUMMARY_OPS_KEY, MOVING_SUMMARY_SCOPE, capturing_summaries
 from towerpack.tfutils.tower import TowerContext, TowerFunc
 from towerpack.train.cost_checks import check_gradients
 from towerpack.train.reduction import MODES, Gradient, add_gradients, all_reduce, scaled
+from towerpack.train.replicas import updates_every_copy_alike
 from towerpack.train.step_order import before_update, with_update_ops
 from towerpack.train.tower_trainer import GradientsAndVariables, SingleCostTrainer
 from towerpack.utils import logger
@@ -121,6 +122,11 @@ class SyncMultiGPUTrainerReplicated(MultiTowerTrainer):
         clones = [clone_optimizer(optimizer) for _ in devices[1:]]
         with tf.device(devices[0]):
             update, slots = _apply_noting_slots(optimizer, [sums[0] for sums in reduced], variables, ready)
+        if clones and not updates_every_copy_alike(optimizer, needed_ops([update]) - needed_ops([ready])):
+            logger.info("The optimizer may treat towers differently, so the first updates and the others copy it.")
+            # A collective finishes only if it runs on every device.
+            every_sum = [getattr(one, "values", one) for sums in reduced for one in sums]
+            return self._replicas.follow(with_update_ops([update, tf.group(every_sum)]), kept_equal=())
         updates = [update]
         for index, clone in enumerate(clones, 1):
             scope = tf.compat.v1.variable_scope(f"tower{index}_optimizer")
@@ -135,7 +141,9 @@ class SyncMultiGPUTrainerReplicated(MultiTowerTrainer):
                 )
             self._replicas.add(index, zip(slots, own_slots, strict=True))
             updates.append(update)
-        return self._replicas.follow(with_update_ops(updates), kept_equal=[*variables, *slots])
+        by_the_model = variable_writers(needed_ops([ready, tf.group(tf.compat.v1.get_collection(_Keys.UPDATE_OPS))]))
+        kept_equal = [variable for variable in (*variables, *slots) if variable.op.name not in by_the_model]
+        return self._replicas.follow(with_update_ops(updates), kept_equal)
 
 
 def _apply_noting_slots(

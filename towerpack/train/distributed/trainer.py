@@ -23,6 +23,7 @@ from towerpack.train.distributed.shared_values import SharedValues
 from towerpack.train.run import Run
 from towerpack.train.trainers import SyncMultiGPUTrainerReplicated, TowerGradients
 from towerpack.utils import logger
+from towerpack.utils.seeds import derive_seed
 import tensorflow as tf
 
 
@@ -112,6 +113,18 @@ class DistributedTrainer(SyncMultiGPUTrainerReplicated):
         scale = 1 / (len(devices) * self.cluster.size) if self._average else 1
         with tf.name_scope("all_reduce"):
             return reduce_over_ranks(variables, by_variable, devices, self.cluster.size, scale)
+
+    def _update(
+        self, optimizer: Any, variables: list[tf.Variable], gradients: TowerGradients, devices: Sequence[str]
+    ) -> tf.Operation:
+        if self._ranks is None or self._run is None:
+            return super()._update(optimizer, variables, gradients, devices)
+        # Noise that the optimizer adds must be the same on every rank, or their weights would part.
+        own_seed, self.graph.seed = self.graph.seed, derive_seed(self.seed, "update", self._run.first_step) % 2**31
+        try:
+            return super()._update(optimizer, variables, gradients, devices)
+        finally:
+            self.graph.seed = own_seed
 
     def setup_callbacks(self, callbacks: Sequence[Callback], monitors: Sequence[MonitorBase]) -> None:
         super().setup_callbacks(callbacks, monitors)
