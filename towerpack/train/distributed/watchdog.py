@@ -106,8 +106,16 @@ class Watchdog:
         self.stop()
         self._own.write(message.encode(errors="replace"))
         time.sleep(3 * _PERIOD)
-        # Closing a session to a peer that is gone can take minutes.
-        atexit.register(_exit_soon)
+        atexit.register(self._before_exit)
+
+    def _before_exit(self) -> None:
+        # A thread that returns from TensorFlow while the interpreter shuts down aborts the process.
+        deadline = time.monotonic() + 2 * _READ_TIMEOUT
+        for thread in threading.enumerate():
+            if thread.name == "watchdog":
+                thread.join(max(deadline - time.monotonic(), 0))
+        # Closing a session to a peer that is gone can take minutes; this is the one timer that still runs then.
+        faulthandler.dump_traceback_later(3, exit=True, file=os.open(os.devnull, os.O_WRONLY))
 
     def _keep_reading(self, rank: int) -> None:
         status = _Status(self._server, rank, _READ_TIMEOUT)
@@ -165,8 +173,3 @@ def _thread(target: Callable[..., None], *arguments: Any) -> threading.Thread:
     thread = threading.Thread(target=target, args=arguments, name="watchdog", daemon=True)
     thread.start()
     return thread
-
-
-def _exit_soon() -> None:
-    # The one timer that still runs while the interpreter shuts down.
-    faulthandler.dump_traceback_later(3, exit=True, file=os.open(os.devnull, os.O_WRONLY))
