@@ -17,11 +17,11 @@ from examples.dqn.run_folder import find_checkpoint, settle
 from examples.dqn.train import train
 from examples.dqn.trained import TrainedAgent
 
-SHORT = {"steps": 50_000}
-# The preset has Double and 4-step returns on; the first three take them away.
+SHORT = {"steps": 50_000, "steps_per_update": 8.0}
+# The preset has Double and 5-step returns on; the first three take them away.
 VARIANTS: dict[str, dict[str, Any]] = {
-    "plain": {"double": False, "n_step": 1},
-    "double-only": {"n_step": 1},
+    "plain": {**SHORT, "double": False, "n_step": 1},
+    "double-only": {**SHORT, "n_step": 1},
     "n-step-only": {**SHORT, "double": False},
     "dueling": {**SHORT, "dueling": True},
     "prioritized": {**SHORT, "prioritized": True},
@@ -31,7 +31,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 GROUPS: dict[str, dict[str, dict[str, Any]]] = {
     "cartpole": {f"seed-{seed}": {"seed": seed} for seed in range(5)},
-    "variants": VARIANTS,
+    "variants": {name: {"seed": 1, **chosen} for name, chosen in VARIANTS.items()},
     "control": {name: {"env": name} for name in ("Acrobot-v1", "MountainCar-v0")},
     "minatar": {"Breakout": {"env": "MinAtar/Breakout-v1"}},
 }

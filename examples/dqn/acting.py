@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from examples.dqn.environments import Task, make_env
-from examples.dqn.errors import UsageError
+from examples.dqn.errors import UsageError, check_finite
 from examples.dqn.settings import Settings
 
 #: From states [N, history, ...] to a list that holds Q-values [N, heads, actions].
@@ -83,7 +83,7 @@ def choose_actions(
         else:
             greedy.append(game)
     if greedy:
-        (q,) = predict(np.array([list(game.frames) for game in greedy]))
+        q = check_finite(predict(np.array([list(game.frames) for game in greedy]))[0])
         heads = [game.head for game in greedy]
         values = q.mean(axis=1) if None in heads else q[np.arange(len(greedy)), heads]
         best = np.where([game.legal for game in greedy], values, -np.inf).argmax(axis=1)

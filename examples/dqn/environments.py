@@ -1,5 +1,6 @@
 """Gives every environment one form: an array to observe, actions from 0, and legal ones in info["action_mask"]."""
 
+import importlib.util
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -58,7 +59,7 @@ def _spec(name: str) -> Any:
         if name.startswith("MinAtar/"):
             if "MinAtar/Breakout-v1" not in gym.registry:
                 require("minatar.gym", "minatar").register_envs()
-        elif name.startswith("ALE/") or "NoFrameskip" in name:
+        elif name.startswith("ALE/") or "NoFrameskip" in name or importlib.util.find_spec("ale_py"):
             require("ale_py", "'towerpack[atari]'")
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
     return max(versions, key=lambda spec: spec.version or 0) if versions else gym.spec(name)

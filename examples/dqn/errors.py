@@ -3,9 +3,18 @@
 import importlib
 from typing import Any
 
+import numpy as np
+
 
 class UsageError(Exception):
     """The command line prints it as one line, without a traceback."""
+
+
+def check_finite(values: np.ndarray) -> np.ndarray:
+    """For the network's outputs. NaN would otherwise pass for a preference, and the run would carry on."""
+    if not np.isfinite(values).all():
+        raise UsageError("the Q-values are not finite; look for NaN in the observations, or lower --learning-rate")
+    return values
 
 
 def require(module: str, install: str) -> Any:

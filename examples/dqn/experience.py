@@ -10,7 +10,7 @@ import numpy as np
 import towerpack as tp
 from examples.dqn.acting import Game, choose_actions
 from examples.dqn.environments import Task
-from examples.dqn.errors import UsageError
+from examples.dqn.errors import UsageError, check_finite
 from examples.dqn.priorities import PrioritizedMemory
 from examples.dqn.replay import EpisodeWriter, ReplayMemory
 from examples.dqn.settings import Settings
@@ -70,7 +70,9 @@ class Experience(tp.DataFlow, tp.Callback):
         writers = [self._begin_episode(game, rng) for game in games]
         while True:
             epsilon = self.epsilon if self.steps >= settings.warmup else 1
-            for index, action in enumerate(choose_actions(self._predict, games, epsilon, rng, settings.hold)):
+            # Long detours find distant rewards; later, single slips show which of two actions is better.
+            hold = settings.hold if self.steps < settings.exploration_steps else 1
+            for index, action in enumerate(choose_actions(self._predict, games, epsilon, rng, hold)):
                 game = games[index]
                 if game.is_exploring and settings.cut_returns:  # as in Watkins's Q(lambda)
                     writers[index].flush(terminated=False)
@@ -109,7 +111,7 @@ class Experience(tp.DataFlow, tp.Callback):
 
     def _after_run(self, run_context: Any, run_values: Any) -> None:
         if isinstance(self.memory, PrioritizedMemory):
-            self.memory.update(np.concatenate(self._drawn), np.concatenate(run_values.results))
+            self.memory.update(np.concatenate(self._drawn), check_finite(np.concatenate(run_values.results)))
 
     def _after_train(self) -> None:
         for game in self._games:

@@ -29,41 +29,41 @@ class Settings:
 
     history: int = setting(1, "frames in a state", 1, fixed=True)
     hidden: int = setting(128, "units in a fully connected layer", 1, fixed=True)
-    gamma: float = setting(0.99, "the discount", most=1, fixed=True)
+    gamma: float = setting(0.995, "the discount", most=1, fixed=True)
     clip_rewards: bool = setting(False, "learn from rewards clipped to [-1, 1]", fixed=True)
 
     warmup: int = setting(5_000, "steps before the first update", 1, fixed=True)
-    steps_per_update: float = setting(8.0, "steps for each update; 0.5 means two updates a step", 1e-3, fixed=True)
+    steps_per_update: float = setting(4.0, "steps for each update; 0.5 means two updates a step", 1e-3, fixed=True)
     batch_size: int = setting(128, "transitions in an update, for each tower", 1)
-    learning_rate: float = setting(2e-3, "Adam's rate at the start")
+    learning_rate: float = setting(1.5e-3, "Adam's rate at the start")
     final_rate_factor: float = setting(0.05, "the rate falls linearly to this share of itself")
     adam_epsilon: float = setting(1e-5, "Adam's epsilon", 1e-20)
     huber_delta: float = setting(100.0, "the error beyond which the loss is linear", 1e-6)
     clip_norm: float = setting(0.0, "the largest norm of the gradient; 0 for no limit")
     target_period: int = setting(64, "updates between copies to the target network", 1)
 
-    final_epsilon: float = setting(0.02, "the share of random actions, once it has fallen from 1", most=1)
-    exploration_steps: int = setting(30_000, "steps over which epsilon falls", 1)
-    hold: float = setting(12.0, "steps for which a random action is kept up, on average", 1)
+    final_epsilon: float = setting(0.1, "the share of random actions, once it has fallen from 1", most=1)
+    exploration_steps: int = setting(20_000, "steps over which epsilon falls", 1)
+    hold: float = setting(12.0, "steps for which a random action is kept up, on average, while epsilon falls", 1)
     capacity: int = setting(100_000, "frames in the replay memory", 1, fixed=True)
     save_replay: bool = setting(True, "put the replay memory in checkpoints")
 
     double: bool = setting(True, "Double DQN: the online network picks the next action")
     dueling: bool = setting(False, "separate outputs for the state's value and the advantages", fixed=True)
-    n_step: int = setting(4, "rewards to sum before bootstrapping", 1, fixed=True)
+    n_step: int = setting(5, "rewards to sum before bootstrapping", 1, fixed=True)
     cut_returns: bool = setting(True, "end such a sum before a random action, which would bias it", fixed=True)
     prioritized: bool = setting(False, "replay transitions by the size of their errors", fixed=True)
     priority_alpha: float = setting(0.5, "the exponent of priorities", most=1, fixed=True)
     priority_beta: float = setting(0.4, "the exponent of importance weights, which rises to 1", most=1)
     categorical: bool = setting(False, "C51: learn the distribution of returns", fixed=True)
     atoms: int = setting(51, "points in that distribution", 2, fixed=True)
-    v_min: float = setting(-100.0, "its lowest return", -math.inf, fixed=True)
-    v_max: float = setting(100.0, "its highest return", -math.inf, fixed=True)
+    v_min: float = setting(-200.0, "its lowest return", -math.inf, fixed=True)
+    v_max: float = setting(200.0, "its highest return", -math.inf, fixed=True)
     heads: int = setting(1, "bootstrapped heads; each episode follows one", 1, fixed=True)
     head_share: float = setting(0.8, "the chance that a head learns from a transition", 0.01, 1, fixed=True)
 
-    eval_period: int = setting(5_000, "steps between evaluations and checkpoints", 1)
-    eval_episodes: int = setting(40, "episodes in an evaluation; 0 for none")
+    eval_period: int = setting(4_000, "steps between evaluations and checkpoints", 1)
+    eval_episodes: int = setting(30, "episodes in an evaluation; 0 for none")
     eval_epsilon: float = setting(0.0, "the share of random actions in evaluation", most=1)
     towers: int = setting(1, "GPUs, or logical CPU devices, to train on", 1)
     threads: int = setting(0, "TensorFlow's threads; 0 lets the trainer choose", most=1024)
@@ -102,6 +102,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "grid": {
         "steps": 500_000,
         "episode_limit": 10_000,
+        "gamma": 0.99,
+        "steps_per_update": 8.0,
         "batch_size": 64,
         "learning_rate": 1e-3,
         "huber_delta": 1.0,
@@ -109,6 +111,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "final_epsilon": 0.05,
         "hold": 1.0,
         "exploration_steps": 100_000,
+        "n_step": 3,
         "v_min": -10.0,
         "v_max": 30.0,
         "eval_period": 25_000,
@@ -120,9 +123,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "envs": 4,
         "history": 4,
         "hidden": 512,
+        "gamma": 0.99,
         "clip_rewards": True,
         "warmup": 20_000,
-        "steps_per_update": 4.0,
         "batch_size": 32,
         "learning_rate": 1e-4,
         "final_rate_factor": 1.0,

@@ -130,7 +130,7 @@ def test_version_1_settings_are_read_however_an_editor_saved_them(tmp_path, enco
     text = Path(__file__).with_name("settings-v1.json").read_text()
     (tmp_path / "settings.json").write_text(text, encoding, newline="\r\n")
     settings = run_folder.read_settings(tmp_path)
-    assert (settings.env, settings.steps, settings.gamma) == ("CartPole-v1", 100_000, 0.99)
+    assert (settings.env, settings.steps, settings.gamma) == ("CartPole-v1", 100_000, 0.995)
 
 
 def test_every_setting_has_a_flag():

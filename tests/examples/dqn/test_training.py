@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 import towerpack as tp
 from examples.dqn import run_folder
+from examples.dqn.errors import UsageError
 from examples.dqn.experience import Experience
 from examples.dqn.train import train
 from examples.dqn.trained import TrainedAgent
@@ -126,3 +127,8 @@ def test_each_towers_errors_become_the_priorities_of_its_own_batch(tmp_path, mon
     checker = Checker(monkeypatch)
     train(*settle(tmp_path, steps=100, prioritized=True, towers=2), tmp_path, [checker])
     assert len(checker.steps) == 15
+
+
+def test_a_run_that_diverges_stops(tmp_path):
+    with pytest.raises(UsageError, match="not finite"):
+        train(*settle(tmp_path, learning_rate=1e18, prioritized=True), tmp_path)
