@@ -85,7 +85,7 @@ def choose_actions(
     if greedy:
         q = check_finite(predict(np.array([list(game.frames) for game in greedy]))[0])
         heads = [game.head for game in greedy]
-        values = q.mean(axis=1) if None in heads else q[np.arange(len(greedy)), heads]
+        values = q.mean(axis=1) if None in heads else q[np.arange(len(greedy)), np.array(heads)]
         best = np.where([game.legal for game in greedy], values, -np.inf).argmax(axis=1)
         for game, action in zip(greedy, best.tolist(), strict=True):
             game.action = action

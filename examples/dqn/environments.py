@@ -134,11 +134,11 @@ def _with_array_observations(env: gym.Env[Any, Any], name: str) -> gym.Env[Any, 
     if isinstance(space, spaces.Box):
         return env
     try:
-        flat = spaces.flatten_space(space)
+        flat: Any = spaces.flatten_space(space)
     except NotImplementedError:
         flat = space
     if not isinstance(flat, spaces.Box):
         raise UsageError(f"{name} observes {_one_line(space)}, which has no fixed size; wrap it to give an array")
-    if flat.dtype.kind in "iu" and flat.low.min() == 0 and flat.high.max() == 1:  # type: ignore[union-attr]
+    if flat.dtype.kind in "iu" and flat.low.min() == 0 and flat.high.max() == 1:
         flat = spaces.Box(0, 1, flat.shape, np.uint8)  # one-hot codes need no more
     return wrappers.TransformObservation(env, lambda observation: spaces.flatten(space, observation), flat)

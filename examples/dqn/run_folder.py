@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ def _new_run(chosen: dict[str, Any]) -> tuple[Settings, Task]:
 
 
 def task_of(name: str, keywords: dict[str, Any]) -> Task:
-    with make_env(name, keywords) as env:
+    with closing(make_env(name, keywords)) as env:
         return Task.of(env)
 
 
