@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import towerpack  # noqa: F401  (before TensorFlow, so that it can turn oneDNN on)
+import towerpack as tp
 from examples.dqn.errors import UsageError, require
 from examples.dqn.settings import PRESETS, Settings, flag
 
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         require("gymnasium", "'towerpack[rl]'")
         (_train if args.command == "train" else _use)(args)
-    except (UsageError, OSError) as error:
+    except (UsageError, OSError, tp.FolderInUseError) as error:
         print(f"{PROGRAM}: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -5,6 +5,7 @@ from towerpack.train.base import Trainer
 from towerpack.train.config import AutoResumeTrainConfig, TrainConfig
 from towerpack.train.defaults import DEFAULT_CALLBACKS, DEFAULT_MONITORS
 from towerpack.train.distributed.trainer import DistributedTrainer
+from towerpack.train.distributed.watchdog import RankFailure
 from towerpack.train.launch import launch_train_with_config
 from towerpack.train.tower_trainer import SingleCostTrainer, TowerTrainer
 from towerpack.train.trainers import (
@@ -21,6 +22,7 @@ __all__ = [
     "AsyncMultiGPUTrainer",
     "AutoResumeTrainConfig",
     "DistributedTrainer",
+    "RankFailure",
     "SimpleTrainer",
     "SingleCostTrainer",
     "StopTraining",

@@ -136,7 +136,7 @@ class Supervisor:
         return run_custom_step
 
     def _begin(self) -> None:
-        saved = self._run.state.get("callbacks")
+        saved = self._run.state.pop("callbacks", None)  # not kept, since it may hold a replay memory
         if saved is None:
             self._call_before_train()
             self._callbacks.save_state()  # state that cannot be stored should fail now, not after an epoch

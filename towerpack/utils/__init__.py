@@ -1,6 +1,15 @@
 """Logging, seeds, files, counters and timers. Nothing here needs TensorFlow."""
 
 from towerpack.utils import logger
+from towerpack.utils.folder_lock import FolderInUseError
 from towerpack.utils.utils import fix_rng_seed, get_rng, get_tqdm, get_tqdm_kwargs, humanize_time_delta
 
-__all__ = ["fix_rng_seed", "get_rng", "get_tqdm", "get_tqdm_kwargs", "humanize_time_delta", "logger"]
+__all__ = [
+    "FolderInUseError",
+    "fix_rng_seed",
+    "get_rng",
+    "get_tqdm",
+    "get_tqdm_kwargs",
+    "humanize_time_delta",
+    "logger",
+]
