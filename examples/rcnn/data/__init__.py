@@ -1,0 +1,1 @@
+"""Reading, checking and scoring labelled images. No TensorFlow."""
