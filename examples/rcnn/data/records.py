@@ -28,6 +28,12 @@ class LabelledImage:
     #: [objects] float64: what sorts objects into small, medium and large.
     areas: np.ndarray
     segmentations: tuple[Segmentation | None, ...]
+    #: [objects] bool: those of `is_crowd` that are single objects, marked `difficult` in VOC.
+    is_difficult: np.ndarray | None = None
+    #: The labels were made on the stored pixels, by a tool that ignores EXIF rotation.
+    ignores_exif: bool = False
+    #: As in the COCO file.
+    id: int | str | None = None
 
 
 @dataclass(frozen=True)

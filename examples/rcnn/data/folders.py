@@ -1,0 +1,79 @@
+"""Finding files whose names were written down on another machine."""
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+from examples.rcnn.data.images import SUFFIXES
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def forward_slashes(name: str) -> str:
+    return name.strip().replace("\\", "/")
+
+
+def files_under(folder: Path, suffixes: tuple[str, ...], *, recursive: bool) -> list[Path]:
+    """Sorted, without hidden files such as the `._name` twins that macOS leaves."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if recursive and not name.startswith(".")]
+        found += [Path(parent, name) for name in names if name.lower().endswith(suffixes) and name[0] != "."]
+    return sorted(found)
+
+
+class Finder:
+    """Looks names up as Windows and macOS do, whatever their case and Unicode form. Lists each folder once."""
+
+    def __init__(self) -> None:
+        self._listings: dict[Path, dict[str, list[str]]] = {}
+
+    def entry(self, folder: Path, name: str) -> Path | None:
+        """The file or folder at the relative path `name`."""
+        if os.path.exists(exact := folder / name):
+            return exact
+        for part in name.split("/"):
+            matches = [part] if part in ("", ".", "..") else self._listing(folder).get(_folded(part), [])
+            if part not in matches and len(matches) != 1:
+                return None
+            folder = folder / (part if part in matches else matches[0])
+        return folder if os.path.exists(folder) else None
+
+    def folders(self, parent: Path, *names: str) -> list[Path]:
+        """Those of the folders `names` that exist."""
+        found = (self.entry(parent, name) for name in names)
+        return list(dict.fromkeys(path for path in found if path and path.is_dir()))
+
+    def file(self, folder: Path, name: str) -> Path | None:
+        """The file `name` in `folder`, leaving out as few as possible of the folders that `name` begins with."""
+        for tail in _tails(name):
+            if (path := self.entry(folder, tail)) and os.path.isfile(path):
+                return path
+        return None
+
+    def image(self, folder: Path, stem: str) -> Path | None:
+        """The image called `stem`, with whichever extension."""
+        return next(filter(None, (self.entry(folder, stem + suffix) for suffix in SUFFIXES)), None)
+
+    def _listing(self, folder: Path) -> dict[str, list[str]]:
+        if folder not in self._listings:
+            listing = self._listings[folder] = {}
+            try:
+                names = os.listdir(folder)
+            except (OSError, ValueError):
+                names = []
+            for name in names:
+                listing.setdefault(_folded(name), []).append(name)
+        return self._listings[folder]
+
+
+def _tails(name: str) -> Iterator[str]:
+    # Label Studio writes names as URLs.
+    for spelling in dict.fromkeys([name, unquote(name.rpartition("?d=")[2])]):
+        parts = [part for part in forward_slashes(spelling).split("/") if part]
+        for start in range(len(parts)):
+            yield "/".join(parts[start:])

@@ -1,0 +1,31 @@
+"""From the DATA argument to a checked dataset."""
+
+from examples.rcnn.data.cleaning import finish
+from examples.rcnn.data.drafts import Findings
+from examples.rcnn.data.inspection import inspect_images
+from examples.rcnn.data.records import Dataset
+from examples.rcnn.data.report import Report
+from examples.rcnn.data.sources import read_source
+from examples.rcnn.errors import UsageError
+
+
+def check_dataset(source: str, *, labels_only: bool = False, need_masks: bool = False) -> Report:
+    """Read the data and list all its problems. Raises UsageError only if it cannot be found or parsed at all.
+
+    With `labels_only` no image is opened: paths may not exist, and a size that the labels omit is 0.
+    """
+    findings = Findings()
+    try:
+        draft = read_source(source, findings, labels_only=labels_only)
+    except OSError as error:
+        raise UsageError(f"{source} cannot be read ({error}); check the path and its permissions") from None
+    if not labels_only:
+        inspect_images([image for image in draft.images if image.is_found], findings)
+    return Report(finish(source, draft, findings, need_masks=need_masks), findings, labels_only)
+
+
+def load_dataset(source: str, *, labels_only: bool = False, need_masks: bool = False) -> Dataset:
+    """The data, or a UsageError with the first few of its problems."""
+    report = check_dataset(source, labels_only=labels_only, need_masks=need_masks)
+    report.raise_if_refused()
+    return report.dataset
