@@ -1,0 +1,5 @@
+import sys
+
+from examples.rcnn.cli import main
+
+sys.exit(main())

@@ -1,0 +1,116 @@
+"""Check labelled images; train, score, run or export a detector."""
+
+import argparse
+import importlib.util
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import towerpack as tp
+from examples.rcnn.config import FIELDS, Config
+from examples.rcnn.errors import UsageError
+from examples.rcnn.overrides import show
+from examples.rcnn.presets import PRESETS
+
+PROGRAM = "python -m examples.rcnn"
+_DATA = "a Pascal VOC folder as FOLDER:SPLIT, or a COCO file as FILE.json or FILE.json:IMAGE_FOLDER"
+_NEEDED_MODULES = ("cv2", "PIL", "pycocotools", "safetensors", "huggingface_hub")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(argv)
+    try:
+        if missing := [name for name in _NEEDED_MODULES if importlib.util.find_spec(name) is None]:
+            raise UsageError(f"cannot import {', '.join(missing)}; in towerpack's folder run: pip install '.[rcnn]'")
+        args.run(args)
+    except (UsageError, OSError, FloatingPointError, tp.FolderInUseError) as error:
+        print(f"{PROGRAM}: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+# These import late, so that a mistake is reported without the wait for TensorFlow.
+def _check(args: argparse.Namespace) -> None:
+    from examples.rcnn.data.load import check_dataset
+
+    report = check_dataset(args.data, labels_only=args.labels_only, need_masks=args.masks)
+    print(report.table())
+    if args.json:
+        print(json.dumps(report.summary()))
+    report.raise_if_refused()
+
+
+def _train(args: argparse.Namespace) -> None:
+    from examples.rcnn.launch import launch
+
+    launch(args.logdir, args.preset, args.train, args.val, args.load, args.set)
+
+
+def _use(args: argparse.Namespace) -> None:
+    from examples.rcnn import trained
+
+    detector = trained.TrainedDetector(args.load, args.set)
+    if args.command == "eval":
+        scores = detector.score(args.data)
+        print(json.dumps(scores) if args.json else trained.score_table(scores))
+    elif args.command == "predict":
+        detector.predict(args.images, args.out, args.draw_from)
+    else:
+        detector.export(args.out)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=PROGRAM, description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    check = commands.add_parser("check", help="count a data set's objects, and list its problems")
+    check.add_argument("data", metavar="DATA", help=_DATA)
+    check.add_argument("--labels-only", action="store_true", help="open no image")
+    check.add_argument("--masks", action="store_true", help="also require a mask for every object")
+    check.set_defaults(run=_check)
+
+    train = commands.add_parser(
+        "train",
+        help="train a detector, or resume the run in --logdir",
+        epilog=_settings_help(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    train.add_argument("--preset", choices=PRESETS, help="[cpu]")
+    train.add_argument("--train", metavar="DATA", help=f"{_DATA} [generated shapes]")
+    train.add_argument("--val", metavar="DATA", help="scored after each epoch")
+    train.add_argument("--logdir", type=_path, default=Path("train_log", "rcnn"), help="[%(default)s]")
+    train.add_argument("--load", type=_path, help="a trained detector's folder, to fine-tune it")
+    train.set_defaults(run=_train)
+
+    evaluate = commands.add_parser("eval", help="score a trained detector as COCO does")
+    evaluate.add_argument("--data", metavar="DATA", required=True, help=_DATA)
+    predict = commands.add_parser("predict", help="write a picture and a JSON file of each image's detections")
+    predict.add_argument("images", metavar="IMAGE", nargs="+", type=_path, help="an image, or a folder of them")
+    predict.add_argument("--draw-from", metavar="SCORE", type=float, default=0.5, help="the least to draw [0.5]")
+    export = commands.add_parser("export", help="write a SavedModel that takes a raw image")
+    for command in (evaluate, predict, export):
+        command.add_argument("--load", type=_path, required=True, help="a run's folder, or one of its checkpoints")
+        command.set_defaults(run=_use)
+    for command in (predict, export):
+        command.add_argument("--out", metavar="FOLDER", type=_path, required=True)
+    for command in (check, evaluate):
+        command.add_argument("--json", action="store_true", help="end with the result as one line of JSON")
+    for command in (train, evaluate, predict, export):
+        meaning = "change settings; `train --help` lists them"
+        command.add_argument("--set", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help=meaning)
+    return parser
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _settings_help() -> str:
+    lines = ["settings, with their values in the preset coco (cpu fits sizes and anchors to the data):"]
+    for key, value in Config().settings().items():
+        in_cpu = f"; cpu: {show(PRESETS['cpu'][key])}" if key in PRESETS["cpu"] else ""
+        lines.append(f"  {key:24}{FIELDS[key].metadata['meaning']} [{show(value)}{in_cpu}]")
+    return "\n".join(lines)

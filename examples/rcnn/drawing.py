@@ -1,0 +1,40 @@
+"""Pictures of detections."""
+
+import colorsys
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from examples.rcnn.data.masks import decode
+from examples.rcnn.data.records import Detections
+
+_LEAST_SIDE = 512
+_MOST_CAPTIONS = 40
+
+
+def draw(image: np.ndarray, found: Detections, class_names: Sequence[str], min_score: float = 0.5) -> np.ndarray:
+    """An RGB image with the detections that score at least `min_score`. A small one is enlarged, to fit the text."""
+    shown = np.flatnonzero(found.scores >= min_score)[::-1]  # the best ends up on top
+    tinted = image.copy()
+    for index in shown if found.masks is not None else ():
+        inside = decode(found.masks[index]).astype(bool)  # type: ignore[index]
+        tinted[inside] = 0.6 * tinted[inside] + 0.4 * np.array(_colour(found.labels[index]))
+    zoom = max(_LEAST_SIDE // max(image.shape[:2]), 1)
+    picture = Image.fromarray(tinted.repeat(zoom, 0).repeat(zoom, 1))
+    unit = max(max(picture.size) // 640, 1)
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(12 * unit)
+    for index in shown:
+        box, colour = (found.boxes[index] * zoom).tolist(), _colour(found.labels[index])
+        pen.rectangle(box, outline=colour, width=2 * unit)
+        if len(shown) <= _MOST_CAPTIONS:
+            caption = f"{' '.join(class_names[found.labels[index]].split()):.40} {found.scores[index]:.2f}"
+            corner = (box[0] + unit, max(box[1] - 13 * unit, 0))
+            pen.rectangle(pen.textbbox(corner, caption, font), fill=colour)
+            pen.text(corner, caption, "black", font)
+    return np.asarray(picture)
+
+
+def _colour(label: int) -> tuple[int, ...]:
+    # Steps of the golden ratio keep any few classes' hues apart.
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.14 + 0.618 * int(label)) % 1, 0.65, 1))

@@ -1,0 +1,41 @@
+"""Running a detector on images, during training or from a checkpoint."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+import towerpack as tp
+from examples.rcnn.config import Config
+from examples.rcnn.data.images import read_labelled
+from examples.rcnn.data.masks import encode
+from examples.rcnn.data.records import Dataset, Detections
+from examples.rcnn.model.detector import find_objects, output_names
+from examples.rcnn.pasting import paste
+import tensorflow as tf
+
+#: From an RGB image to the arrays of `output_names`.
+Network = Callable[[np.ndarray], Sequence[np.ndarray]]
+
+
+def predict_config(checkpoint: Path, config: Config) -> tp.PredictConfig:
+    return tp.PredictConfig(
+        tower_func=lambda image: find_objects(image, config),
+        input_signature=[tf.TensorSpec([None, None, 3], tf.uint8, "image")],
+        session_init=checkpoint,
+        output_names=output_names(config),
+        require_weights=True,
+    )
+
+
+def find(network: Network, image: np.ndarray) -> Detections:
+    boxes, scores, labels, *squares = network(image)
+    if not squares:
+        return Detections(boxes, scores, labels)
+    pairs = zip(squares[0], boxes, strict=True)
+    return Detections(boxes, scores, labels, [encode(paste(square, box, *image.shape[:2])) for square, box in pairs])
+
+
+def find_in_all(network: Network, data: Dataset) -> list[Detections]:
+    return [find(network, read_labelled(image)) for image in tqdm(data.images, "Detecting", leave=False, disable=None)]

@@ -1,0 +1,1 @@
+"""The detector's graph. Boxes are left, top, right, bottom, in pixels."""

@@ -1,0 +1,126 @@
+"""The box heads. Each stage classifies the regions and moves them, and the next starts from where they end up."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import towerpack as tp
+from examples.rcnn.config import Config, Heads
+from examples.rcnn.model import boxes as box_ops
+from examples.rcnn.model.backbone import GLOROT
+from examples.rcnn.model.matching import Truth, indices_of, match, sample
+from examples.rcnn.model.roi_align import PixelTable, roi_align
+import tensorflow as tf
+
+#: Later stages make smaller moves, so their offsets are scaled up more.
+BOX_WEIGHTS = ((10.0, 10.0, 5.0, 5.0), (20.0, 20.0, 10.0, 10.0), (30.0, 30.0, 15.0, 15.0))
+_POOL = 7
+
+
+class Regions(NamedTuple):
+    #: [regions, 4]
+    boxes: tf.Tensor
+    #: [regions], ascending: the image that each is in.
+    images: tf.Tensor
+
+    @classmethod
+    def of(cls, per_image: list[tf.Tensor]) -> "Regions":
+        images = [tf.fill(tf.shape(boxes)[:1], image) for image, boxes in enumerate(per_image)]
+        return cls(tf.concat(per_image, 0), tf.concat(images, 0))
+
+    def in_image(self, image: int) -> tf.Tensor:
+        return tf.gather(self.boxes, indices_of(tf.equal(self.images, image)))
+
+
+class Stage(NamedTuple):
+    regions: Regions
+    #: [regions, 1 + classes], the background first.
+    logits: tf.Tensor
+    #: [regions, classes, 4] with one stage, as in Faster R-CNN. A cascade moves a region alike for all: [regions, 1, 4].
+    offsets: tf.Tensor
+    #: The same shape: the regions after the move. No gradient passes.
+    moved: tf.Tensor
+
+
+def sample_regions(proposals: list[tf.Tensor], truths: list[Truth], config: Heads) -> Regions:
+    """The objects' own boxes are candidates too, so that the heads learn before the RPN has."""
+    chosen = []
+    for boxes, truth in zip(proposals, truths, strict=True):
+        boxes = tf.concat([boxes, truth.boxes], 0)
+        matches = match(boxes, truth, config.ious[0], config.ious[0])
+        indices = sample(matches, config.rois_per_image, config.positive_share, truth.seed + 2)
+        chosen.append(tf.gather(boxes, tf.concat(indices, 0)))
+    return Regions.of(chosen)
+
+
+def run_stages(table: PixelTable, regions: Regions, sizes: tf.Tensor, config: Config) -> list[Stage]:
+    heads, classes, stages = config.heads, len(config.class_names), []
+    # The stages' gradients are averaged, so that the features learn as fast as under one head.
+    table = table._replace(pixels=scale_gradient(table.pixels, 1 / heads.stages))
+    for index in range(heads.stages):
+        with tf.compat.v1.variable_scope(f"cascade/stage{index}"):
+            pooled = roi_align(table, regions.boxes, regions.images, _POOL)
+            logits, offsets = _head(pooled, classes, classes if heads.stages == 1 else 1, heads.width)
+            moved = box_ops.decode(tf.stop_gradient(offsets), regions.boxes[:, None], BOX_WEIGHTS[index])
+            moved = box_ops.clip(moved, tf.gather(sizes, regions.images)[:, None])
+        stages.append(Stage(regions, logits, offsets, moved))
+        regions = regions._replace(boxes=moved[:, 0])
+    return stages
+
+
+def losses(stages: list[Stage], truths: list[Truth], config: Heads) -> Iterator[tuple[str, tf.Tensor]]:
+    for index, stage in enumerate(stages):
+        labels, objects = _targets(stage.regions, truths, config.ious[index])
+        counted, positives = indices_of(labels >= 0)[:, None], indices_of(labels > 0)[:, None]
+        count = tf.maximum(tf.cast(tf.size(counted), stage.logits.dtype), 1)
+        entropies = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.nn.relu(labels), stage.logits)
+        yield f"stage{index + 1}_class", tf.reduce_sum(tf.gather_nd(entropies, counted)) / count
+
+        column = tf.minimum(tf.gather(labels, positives), stage.offsets.shape[1]) - 1
+        offsets = tf.gather_nd(stage.offsets, tf.concat([positives, column], 1))
+        wanted = box_ops.encode(objects, tf.gather_nd(stage.regions.boxes, positives), BOX_WEIGHTS[index])
+        yield f"stage{index + 1}_box", box_ops.smooth_l1(offsets - wanted, config.smooth_l1) / count
+
+
+def detect(stages: list[Stage], config: Config) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """One image's boxes, scores and labels from 0, best first: the last stage's boxes with the stages' mean scores."""
+    scores = tf.add_n([tf.nn.softmax(stage.logits)[:, 1:] for stage in stages]) / len(stages)
+    moved, test = stages[-1].moved, config.test
+    scores = tf.where(box_ops.is_empty(moved), 0.0, scores)
+    # One more region, which cannot pass, since the op fails on none.
+    boxes, scores, labels, count = tf.image.combined_non_max_suppression(
+        tf.pad(moved, [[0, 1], [0, 0], [0, 0]])[None],
+        tf.pad(scores, [[0, 1], [0, 0]])[None],
+        test.max_detections,
+        test.max_detections,
+        test.nms_iou,
+        test.min_score,
+        clip_boxes=False,
+    )
+    return boxes[0, : count[0]], scores[0, : count[0]], tf.cast(labels[0, : count[0]], tf.int32)
+
+
+def scale_gradient(x: tf.Tensor, factor: float) -> tf.Tensor:
+    @tf.custom_gradient
+    def scaled(x: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        return tf.identity(x), lambda gradient: gradient * factor
+
+    return x if factor == 1 or not tp.get_current_tower_context().is_training else scaled(x)
+
+
+def _head(pooled: tf.Tensor, classes: int, box_sets: int, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+    with tp.argscope(tp.FullyConnected, activation=tf.nn.relu, kernel_initializer=GLOROT):
+        hidden = tp.FullyConnected("fc1", tp.FullyConnected("fc0", pooled, width), width)
+    logits = tp.FullyConnected("class", hidden, 1 + classes, kernel_initializer=tf.random_normal_initializer(0, 0.01))
+    offsets = tp.FullyConnected("box", hidden, 4 * box_sets, kernel_initializer=tf.random_normal_initializer(0, 0.001))
+    return logits, tf.reshape(offsets, [-1, box_sets, 4])
+
+
+def _targets(regions: Regions, truths: list[Truth], iou: float) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each region's label, 0 for the background and -1 for none; and the box of each positive's object."""
+    labels, objects = [], []
+    for image, truth in enumerate(truths):
+        matches = match(regions.in_image(image), truth, iou, iou)
+        of_object = tf.gather(tf.pad(truth.labels, [[0, 1]]), matches.objects)
+        labels.append(tf.where(matches.is_positive, of_object, tf.where(matches.is_negative, 0, -1)))
+        objects.append(tf.gather(truth.boxes, tf.gather(matches.objects, indices_of(matches.is_positive))))
+    return tf.concat(labels, 0), tf.concat(objects, 0)

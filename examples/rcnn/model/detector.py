@@ -1,0 +1,107 @@
+"""The whole model: one graph for training on batches, and one for finding objects in a raw image."""
+
+from typing import Any
+
+import towerpack as tp
+from examples.rcnn.config import Config
+from examples.rcnn.model import backbone, cascade, rpn
+from examples.rcnn.model import boxes as box_ops
+from examples.rcnn.model.mask_head import mask_logits, mask_loss
+from examples.rcnn.model.matching import truth_of
+from examples.rcnn.model.roi_align import PixelTable, pixel_table
+from examples.rcnn.sizes import STRIDE
+from towerpack.tfutils.summary import add_moving_summary
+import tensorflow as tf
+
+
+def output_names(config: Config) -> list[str]:
+    """Of an inference tower: boxes [found, 4], scores and labels [found], and masks [found, side, side] over the boxes."""
+    return ["boxes", "scores", "labels", *(["masks"] if config.heads.masks else [])]
+
+
+class Detector(tp.ModelDesc):
+    """For the trainer. Outside training it takes `images` alone: a batch of one raw image."""
+
+    def __init__(self, config: Config):
+        self.config = config
+
+    def inputs(self) -> list[tf.TensorSpec]:
+        count = self.config.train.images_per_tower
+        specs = [
+            tf.TensorSpec([None, None, None, 3], tf.uint8, "images"),  # padded at the right and the bottom
+            tf.TensorSpec([count, 2], tf.float32, "sizes"),  # height and width without the padding
+            tf.TensorSpec([count, None, 4], tf.float32, "true_boxes"),
+            tf.TensorSpec([count, None], tf.int32, "true_labels"),  # from 1; 0 is padding and -1 is ignored
+            tf.TensorSpec([count, 2], tf.int64, "seeds"),
+        ]
+        if self.config.heads.masks:
+            specs.append(tf.TensorSpec([count, None], tf.int64, "mask_edges"))  # see feed.mask_edges
+            specs.append(tf.TensorSpec([count, 6], tf.float32, "mask_frames"))  # View.to_original, width, height
+        return specs
+
+    def build_graph(self, images: tf.Tensor, *labels: tf.Tensor) -> tf.Tensor | None:
+        if not self.training:
+            find_objects(images[0], self.config)
+            return None
+        images = tf.ensure_shape(images, [self.config.train.images_per_tower, None, None, 3])
+        losses = training_losses(self.config, images, *labels)
+        if decay := self.config.train.weight_decay:
+            losses["weight_decay"] = tp.regularize_cost(".*/W", tp.l2_regularizer(decay))
+        named = [tf.identity(loss, f"loss/{name}") for name, loss in losses.items()]
+        cost = tf.add_n(named, "loss/total")
+        add_moving_summary(cost, *named)
+        return cost
+
+    def optimizer(self) -> Any:
+        rate = tf.compat.v1.get_variable("learning_rate", initializer=0.0, trainable=False)
+        tf.summary.scalar("learning_rate", rate)
+        if self.config.train.optimizer == "adam":
+            return tf.compat.v1.train.AdamOptimizer(rate)
+        return tf.compat.v1.train.MomentumOptimizer(rate, 0.9)
+
+
+def training_losses(
+    config: Config,
+    images: tf.Tensor,
+    sizes: tf.Tensor,
+    boxes: tf.Tensor,
+    labels: tf.Tensor,
+    seeds: tf.Tensor,
+    *masks: Any,
+) -> dict[str, tf.Tensor]:
+    truths = [truth_of(boxes[image], labels[image], seeds[image]) for image in range(images.shape[0])]
+    levels, table = _features(backbone.normalize(images), config)
+    proposals = [rpn.propose(levels, image, sizes[image], config.rpn, training=True) for image in range(len(truths))]
+    stages = cascade.run_stages(table, cascade.sample_regions(proposals, truths, config.heads), sizes, config)
+    losses = rpn.losses(levels, truths, sizes, config.rpn)
+    losses.update(cascade.losses(stages, truths, config.heads))
+    if config.heads.masks:
+        # The last stage's regions are the most like the boxes that inference asks for masks of.
+        losses["mask"] = mask_loss(table, stages[-1].regions, truths, masks[0], masks[1], config)
+    return losses
+
+
+def find_objects(image: tf.Tensor, config: Config) -> None:
+    """Makes the tensors of `output_names` for an RGB image [height, width, 3] of any size, in its own pixels."""
+    original = tf.cast(tf.shape(image)[:2], tf.float32)
+    scale = tf.minimum(
+        config.image.short_side / tf.reduce_min(original), config.image.long_side / tf.reduce_max(original)
+    )
+    size = tf.maximum(tf.round(original * scale), 1)
+    sides = tf.cast(size, tf.int32)
+    scaled = backbone.normalize(tf.image.resize(image, sides, antialias=True))
+    padded = tf.pad(scaled, [[0, -sides[0] % STRIDE], [0, -sides[1] % STRIDE], [0, 0]])
+    levels, table = _features(tf.ensure_shape(padded[None], [1, None, None, 3]), config)
+
+    proposals = cascade.Regions.of([rpn.propose(levels, 0, size, config.rpn, training=False)])
+    boxes, scores, labels = cascade.detect(cascade.run_stages(table, proposals, size[None], config), config)
+    if config.heads.masks:
+        tf.sigmoid(mask_logits(table, cascade.Regions.of([boxes]), labels, config), "masks")
+    tf.identity(box_ops.clip(boxes * tf.gather(original / size, [1, 0, 1, 0]), original), "boxes")
+    tf.identity(scores, "scores")
+    tf.identity(labels, "labels")
+
+
+def _features(images: tf.Tensor, config: Config) -> tuple[list[rpn.Level], PixelTable]:
+    features = backbone.pyramid(backbone.resnet(images, config.backbone), config.backbone)
+    return rpn.predict_levels(features, config.rpn), pixel_table(features[:4], backbone.STRIDES[:4])

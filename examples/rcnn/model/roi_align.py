@@ -1,0 +1,94 @@
+"""ROIAlign, as the product of one sparse matrix with all pixels of all levels of all images.
+
+Each output bin is the mean of 2 x 2 bilinear samples. Pixel i covers [i, i + 1), so its value sits at i + 0.5. A sample
+up to one pixel outside the map takes the border's value, and one farther out counts as 0.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tensorflow as tf
+
+_SAMPLES = 2
+_TAPS = 2 * _SAMPLES  # pixels that a bin reads along one axis
+# The FPN paper's rule: a box of this side goes to the level of this stride.
+_CANONICAL_SIDE, _CANONICAL_STRIDE = 224, 16
+
+
+class PixelTable(NamedTuple):
+    #: [all pixels, channels], by level, image, row and column.
+    pixels: tf.Tensor
+    #: [levels, 3] int32: the level's first row in `pixels`, its height and its width.
+    layout: tf.Tensor
+    strides: Sequence[int]
+
+
+def pixel_table(features: Sequence[tf.Tensor], strides: Sequence[int]) -> PixelTable:
+    """From maps [images, height, width, channels] whose strides double."""
+    shapes = tf.stack([tf.shape(feature)[:3] for feature in features])
+    starts = tf.cumsum(tf.reduce_prod(shapes, axis=1, keepdims=True), exclusive=True)
+    pixels = tf.concat([tf.reshape(feature, [-1, feature.shape[-1]]) for feature in features], 0)
+    return PixelTable(pixels, tf.concat([starts, shapes[:, 1:]], 1), strides)
+
+
+def level_of(boxes: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
+    side = tf.sqrt(tf.reduce_prod(boxes[:, 2:] - boxes[:, :2], axis=1))
+    thresholds = [_CANONICAL_SIDE * stride / _CANONICAL_STRIDE for stride in strides[1:]]
+    return tf.reduce_sum(tf.cast(side[:, None] >= thresholds, tf.int32), axis=1)
+
+
+def roi_align(table: PixelTable, boxes: tf.Tensor, images: tf.Tensor, size: int) -> tf.Tensor:
+    """[regions, size, size, channels] for boxes [regions, 4] in the numbered images. No gradient reaches the boxes."""
+    # One region more, since TensorFlow crashes on a sparse matrix without rows.
+    boxes, images = tf.pad(tf.stop_gradient(boxes), [[0, 1], [0, 0]]), tf.pad(images, [[0, 1]])
+    level = level_of(boxes, table.strides)
+    start, height, width = tf.split(tf.gather(table.layout, level), 3, axis=1)
+    stride = tf.gather(tf.constant(table.strides, boxes.dtype), level)
+    left, top, right, bottom = tf.split(boxes / stride[:, None], 4, axis=1)
+    rows, row_weights = _taps(top, bottom, height, size)
+    columns, column_weights = _taps(left, right, width, size)
+
+    sources = _pair_up(tf.add, start + (images[:, None] * height + rows) * width, columns, size)
+    weights = _pair_up(tf.multiply, row_weights, column_weights, size)
+    bins = tf.shape(boxes)[0] * size**2
+    places = tf.stack([tf.reshape(tf.tile(tf.range(bins)[:, None], [1, _TAPS**2]), [-1]), sources], axis=1)
+    matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+        indices=tf.cast(places, tf.int64),
+        values=tf.cast(weights, table.pixels.dtype),
+        dense_shape=tf.cast([bins, tf.shape(table.pixels)[0]], tf.int64),
+    )
+    return tf.reshape(_product(matrix, table.pixels), [-1, size, size, table.pixels.shape[-1]])[:-1]
+
+
+def _product(matrix: tf.Tensor, pixels: tf.Tensor) -> tf.Tensor:
+    @tf.custom_gradient
+    def product(pixels: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        # transpose_a=True would add up the threads' shares in no fixed order.
+        def gradient(of_result: tf.Tensor) -> tf.Tensor:
+            transposed = tf.raw_ops.SparseMatrixTranspose(input=matrix, type=pixels.dtype)
+            return tf.raw_ops.SparseMatrixMatMul(a=transposed, b=of_result)
+
+        return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=pixels), gradient
+
+    return product(pixels)
+
+
+def _pair_up(combine: Callable[..., tf.Tensor], of_rows: tf.Tensor, of_columns: tf.Tensor, size: int) -> tf.Tensor:
+    """Every tap of a row with every tap of a column, flat and with each bin's pairs together."""
+    taps = np.arange(size * _TAPS).reshape(size, _TAPS)
+    of_rows = tf.tile(tf.gather(of_rows, taps.repeat(_TAPS, axis=1), axis=1), [1, 1, size])
+    return tf.reshape(combine(of_rows, tf.gather(of_columns, np.tile(taps, _TAPS).reshape(1, -1), axis=1)), [-1])
+
+
+def _taps(start: tf.Tensor, end: tf.Tensor, length: tf.Tensor, size: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Along one axis, [regions, size * _TAPS]: the two pixels round each sample, and their weights."""
+    count = size * _SAMPLES
+    places = start + (end - start) * (np.arange(0.5, count) / count).repeat(2) - 0.5
+    last = tf.cast(length - 1, places.dtype)
+    is_near = (places >= -1) & (places <= last + 1)  # never true of NaN, which must not become an index
+    places = tf.minimum(tf.nn.relu(tf.where(is_near, places, tf.zeros_like(places))), last)
+    pixels = tf.floor(places) + np.tile([0, 1], count)
+    weights = (1 - tf.abs(places - pixels)) * tf.cast(is_near, places.dtype) / _SAMPLES
+    return tf.cast(tf.minimum(pixels, last), tf.int32), weights

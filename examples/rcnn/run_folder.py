@@ -1,0 +1,84 @@
+"""What a run's folder remembers: its config, its data, and its checkpoints."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from examples.rcnn.config import FIELDS, Config
+from examples.rcnn.errors import UsageError
+from examples.rcnn.overrides import show
+
+RUN_FILE = "config.json"
+_VERSION = 1
+_MOST_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Run:
+    preset: str
+    config: Config
+    #: DATA arguments, with absolute paths. Without validation, `val` is empty.
+    train: str
+    val: str
+
+
+def write_run(folder: Path, run: Run) -> None:
+    stored = {"version": _VERSION, "preset": run.preset, "train": run.train, "val": run.val}
+    text = json.dumps({**stored, "class_names": run.config.class_names, "settings": run.config.settings()}, indent=2)
+    draft = folder / f"{RUN_FILE}.new"
+    draft.write_text(text + "\n")
+    draft.replace(folder / RUN_FILE)
+
+
+def read_run(folder: Path) -> Run:
+    path = folder / RUN_FILE
+    if not path.is_file():
+        raise UsageError(f"{folder} has no {RUN_FILE}, so it is not a run of this example; give another folder")
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise ValueError(f"it has over {_MOST_BYTES} bytes")
+        return _run_from(json.loads(path.read_bytes()))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"cannot read {path}: {error}; correct it from the settings listed in log.log") from None
+
+
+def _run_from(stored: Any) -> Run:
+    if not isinstance(stored, dict) or stored.get("version") != _VERSION:
+        raise ValueError(f"it is not a JSON object with version {_VERSION}")
+    for name, kind in {"preset": str, "train": str, "val": str, "class_names": list, "settings": dict}.items():
+        if not isinstance(stored.get(name), kind):
+            raise ValueError(f"{name!r} is missing or is no {kind.__name__}")
+    names = tuple(stored["class_names"])
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError("'class_names' must list at least one name, and only names")
+    if odd := stored["settings"].keys() ^ FIELDS.keys():
+        raise ValueError(f"these settings are missing or unknown: {', '.join(sorted(odd)):.500}")
+    settings = {key: tuple(value) if isinstance(value, list) else value for key, value in stored["settings"].items()}
+    return Run(stored["preset"], Config(names).with_settings(settings), stored["train"], stored["val"])
+
+
+def changed(config: Config, chosen: Mapping[str, Any], folder: Path) -> Config:
+    """The config of the run in `folder` with the user's choices, which must leave its weights their meaning."""
+    before = config.settings()
+    for key, value in chosen.items():
+        if FIELDS[key].metadata["fixed"] and value != before[key]:
+            raise UsageError(
+                f"{folder} holds a run with {key}={show(before[key])}, which cannot become {show(value)}; "
+                "leave that out, or train in another --logdir"
+            )
+    return config.with_settings(chosen)
+
+
+def newest_checkpoint(folder: Path) -> Path | None:
+    steps = [path.stem.removeprefix("model-") for path in folder.glob("model-*.index")]
+    return max(((int(step), folder / f"model-{step}") for step in steps if step.isdecimal()), default=(0, None))[1]
+
+
+def find_checkpoint(path: Path) -> Path:
+    """The newest in a run's folder, or the one named."""
+    found = newest_checkpoint(path) if path.is_dir() else path.parent / path.name.partition(".")[0]
+    if found is None or not Path(f"{found}.index").is_file():
+        raise UsageError(f"there is no checkpoint at {path}; give --load the --logdir of a run that has saved one")
+    return found

@@ -1,0 +1,113 @@
+"""Puts the model, the data and the callbacks together."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import towerpack as tp
+from examples.rcnn.config import Config, Train
+from examples.rcnn.data.images import read_labelled
+from examples.rcnn.data.records import Dataset
+from examples.rcnn.data.scores import score
+from examples.rcnn.drawing import draw
+from examples.rcnn.feed import training_flow
+from examples.rcnn.finder import find_in_all
+from examples.rcnn.model.detector import Detector, output_names
+
+_PICTURES = 4
+
+
+def train(
+    config: Config,
+    data: Dataset,
+    val: Dataset | None,
+    weights: dict[str, Any],
+    more_callbacks: Sequence[tp.Callback] = (),
+) -> None:
+    """Train in the logger's folder: from its newest checkpoint if it has one, else from `weights`."""
+    settings = config.train
+    callbacks = [
+        RateSchedule(settings),
+        tp.StopOnNonFiniteCost(),
+        tp.ThroughputTracker(settings.global_batch),
+        *([Validation(config, val)] if val else []),
+        Finish(settings.steps),
+        tp.ModelSaver(max_to_keep=2, keep_checkpoint_every_n_hours=None),
+        *more_callbacks,
+    ]
+    steps_per_epoch = min(settings.steps_per_epoch, settings.steps)
+    train_config = tp.AutoResumeTrainConfig(
+        model=Detector(config),
+        dataflow=training_flow(data, config),
+        callbacks=callbacks,
+        # The period adds a report at the last step, which need not end an epoch.
+        extra_callbacks=[tp.MovingAverageSummary(), tp.ProgressBar(), tp.MergeAllSummaries(period=settings.steps)],
+        session_init=tp.SmartInit(weights),
+        steps_per_epoch=steps_per_epoch,
+        max_epoch=2**31,  # Finish ends the run
+        seed=settings.seed,
+    )
+    trainer = tp.SimpleTrainer() if settings.towers == 1 else tp.SyncMultiGPUTrainerReplicated(settings.towers)
+    tp.launch_train_with_config(train_config, trainer)
+
+
+def learning_rate(step: int, settings: Train) -> float:
+    """For the update that follows `step` finished ones."""
+    done = step / settings.steps
+    warmth = min((step + 1) / max(settings.warmup_share * settings.steps, 1), 1)
+    if settings.schedule == "cosine":
+        return settings.peak_rate * warmth * (1 + math.cos(math.pi * done)) / 2
+    return settings.peak_rate * warmth * 0.1 ** ((done >= 2 / 3) + (done >= 8 / 9))
+
+
+class RateSchedule(tp.Callback):
+    def __init__(self, settings: Train):
+        self._settings = settings
+
+    def _setup_graph(self) -> None:
+        self._rate = tp.GraphVarParam("learning_rate")
+        self._rate.setup_graph()
+
+    def _before_train(self) -> None:
+        self._trigger_step()
+
+    def _trigger_step(self) -> None:
+        self._rate.set_value(learning_rate(self.global_step, self._settings))
+
+
+class Finish(tp.Callback):
+    """Ends the run after a number of steps."""
+
+    def __init__(self, steps: int):
+        self._steps = steps
+
+    def _before_train(self) -> None:
+        self._trigger_step()
+
+    def _trigger_step(self) -> None:
+        if self.global_step >= self._steps:
+            raise tp.StopTraining(f"all {self._steps} steps are done")
+
+
+class Validation(tp.Callback):
+    """After each epoch and the last step: COCO's scores, and pictures of the first images for TensorBoard."""
+
+    trigger_phase = "evaluate"
+
+    def __init__(self, config: Config, data: Dataset):
+        self._config, self._data = config, data
+
+    def _setup_graph(self) -> None:
+        self._predictor = self.trainer.get_predictor(["images"], output_names(self._config))
+
+    def _trigger_step(self) -> None:
+        if self.global_step == self._config.train.steps and self.local_step + 1 < self.trainer.steps_per_epoch:
+            self._trigger()
+
+    def _trigger(self) -> None:
+        found = find_in_all(lambda image: self._predictor(image[None]), self._data)
+        for name, value in score(self._data, found, masks=self._config.heads.masks).items():
+            self.trainer.monitors.put_scalar(name, value)
+        for index, image in enumerate(self._data.images[:_PICTURES]):
+            picture = draw(read_labelled(image), found[index], self._config.class_names)
+            self.trainer.monitors.put_image(f"detections/{index}", picture)
