@@ -52,9 +52,13 @@ def _check_box_convention(draft: Draft, findings: Findings) -> None:
         left, top, right, bottom = thing.box
         return left <= right - left <= image.width + _SLACK and top <= bottom - top <= image.height + _SLACK
 
+    def could_be_fractions(thing: DraftObject) -> bool:
+        left, top, right, bottom = thing.box
+        return max(left, top, right - left, bottom - top) <= 1.001
+
     images = [image for image in draft.images if image.objects]
     count = sum(len(image.objects) for image in images)
-    if all(max(thing.box) <= 2 for image in images for thing in image.objects):
+    if all(could_be_fractions(thing) for image in images for thing in image.objects):
         if any(value % 1 for image in images for thing in image.objects for value in thing.box):
             findings.refuse(_first_object(draft), "this and all other boxes are fractions of the image; write pixels")
     elif count >= _ENOUGH_BOXES and all(could_be_corners(image, thing) for image in images for thing in image.objects):

@@ -14,7 +14,7 @@ from examples.rcnn.errors import UsageError
 
 MAX_JSON_BYTES = 2_000_000_000
 MAX_XML_BYTES = 16_000_000
-MAX_LIST_BYTES = 64_000_000
+MAX_LIST_BYTES = 16_000_000
 MAX_NESTING = 64
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
@@ -35,7 +35,9 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise UsageError(f"{path} cannot be read ({error.strerror}); check its permissions") from None
     encodings = [json.detect_encoding(data)]
     if declared := _DECLARED_ENCODING.match(data):
-        encodings.append(declared[1].decode())
+        # Western text is hardly ever valid UTF-8 by chance, so there the declaration is stale. Chinese text can be.
+        name = declared[1].decode().lower()
+        encodings.insert(1 if name.startswith(("utf", "iso-8859", "latin", "windows-125", "cp125")) else 0, name)
     for encoding in encodings:
         try:
             return data.decode(encoding).lstrip("\ufeff")

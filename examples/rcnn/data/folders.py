@@ -8,6 +8,9 @@ from urllib.parse import unquote
 
 from examples.rcnn.data.images import SUFFIXES
 
+#: How many of a foreign path's last parts may also exist here.
+_LONGEST_TAIL = 6
+
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
@@ -75,5 +78,5 @@ def _tails(name: str) -> Iterator[str]:
     # Label Studio writes names as URLs.
     for spelling in dict.fromkeys([name, unquote(name.rpartition("?d=")[2])]):
         parts = [part for part in forward_slashes(spelling).split("/") if part]
-        for start in range(len(parts)):
+        for start in [0, *range(max(1, len(parts) - _LONGEST_TAIL), len(parts))]:
             yield "/".join(parts[start:])

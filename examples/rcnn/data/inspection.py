@@ -54,7 +54,7 @@ def _agrees(recorded: tuple[int, int], size: tuple[int, int]) -> bool:
 
 
 def _is_labelled_as_stored(image: DraftImage, facts: ImageFacts) -> bool:
-    """The recorded size tells, unless the boxes overrule it: some tools show the upright picture but measure the file."""
+    """The recorded size tells, unless the boxes overrule it: some tools show a picture upright but measure the file."""
 
     def boxes_fit(size: tuple[int, int]) -> bool:
         return all(thing.box[2] <= size[1] + 1 and thing.box[3] <= size[0] + 1 for thing in image.objects)

@@ -1,5 +1,9 @@
 """From the DATA argument to a checked dataset."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from examples.rcnn.data.cleaning import finish
 from examples.rcnn.data.drafts import Findings
 from examples.rcnn.data.inspection import inspect_images
@@ -16,7 +20,8 @@ def check_dataset(source: str, *, labels_only: bool = False, need_masks: bool = 
     """
     findings = Findings()
     try:
-        draft = read_source(source, findings, labels_only=labels_only)
+        with _without_garbage_collection():
+            draft = read_source(source, findings, labels_only=labels_only)
     except OSError as error:
         raise UsageError(f"{source} cannot be read ({error}); check the path and its permissions") from None
     if not labels_only:
@@ -29,3 +34,15 @@ def load_dataset(source: str, *, labels_only: bool = False, need_masks: bool = F
     report = check_dataset(source, labels_only=labels_only, need_masks=need_masks)
     report.raise_if_refused()
     return report.dataset
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The collector would walk a large file's millions of records again and again, and find no cycle."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -31,6 +31,8 @@ def pack_polygons(record: dict[str, Any]) -> dict[str, Any]:
 
 def parse_segmentation(value: Any, longest_side: int) -> Segmentation | None:
     """None where there is no mask, and [] where it covers nothing. `longest_side` is the image's, or 0 if unknown."""
+    if type(value) is list and len(value) == 1 and type(value[0]) is np.ndarray:  # Nearly all of COCO.
+        return [_polygon(value[0], longest_side)]
     if value is None or value in ("", {}):
         return None
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
@@ -53,7 +55,8 @@ def _polygon(values: list[Any] | np.ndarray, longest_side: int) -> np.ndarray:
     polygon = np.asarray(values, np.float64)
     if len(polygon) % 2:
         raise UsageError(f"a polygon has {len(polygon)} coordinates; write pairs of x and y")
-    reach = np.abs(polygon).max()
+    distances = np.abs(polygon)
+    reach = float(distances[distances.argmax()])  # On short arrays max() takes several times as long.
     if not reach <= (3 * longest_side or MAX_OUTLINE):
         raise UsageError(f"a polygon has the coordinate {reach:g}, far from the image; correct it or {_REMEDY}")
     if 2 * reach * len(polygon) > MAX_OUTLINE and np.abs(polygon - np.roll(polygon, 2)).sum() > MAX_OUTLINE:
@@ -72,6 +75,8 @@ def _run_lengths(value: dict[str, Any]) -> Rle | list[np.ndarray]:
         if counts.startswith("b'") and counts.endswith("'"):  # Python's str() of bytes.
             counts = counts[2:-1].replace("\\\\", "\\")
         runs = _decompress(counts)
+    elif set(map(type, counts)) == {int} and max(map(abs, counts)) <= MAX_PIXELS:
+        runs = np.array(counts)
     else:
         runs = np.array([whole_number(count, "a count of the RLE") for count in counts])
     if not len(runs) or runs.min() < 0 or runs.max() > height * width or runs.sum() != height * width:

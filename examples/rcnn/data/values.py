@@ -9,6 +9,8 @@ from typing import Any
 
 from examples.rcnn.errors import UsageError
 
+MAX_NAME_LENGTH = 200
+
 _PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,.'\u2019\s])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?")
@@ -22,7 +24,7 @@ _brief.maxlevel = 2
 
 def shown(value: Any) -> str:
     """A value from the user's file, short and safe to print."""
-    return _brief.repr(value)
+    return str(value) if type(value) is int and abs(value) < 1e30 else _brief.repr(value)
 
 
 def printable(text: str) -> str:
@@ -32,6 +34,8 @@ def printable(text: str) -> str:
 
 def number(value: Any, field: str) -> float:
     """A finite number from 12, 12.0, "12", "1.2e1", "12,0" or "1 200"."""
+    if type(value) in (float, int) and -1e300 < value < 1e300:
+        return float(value)
     if isinstance(value, str):
         text = value.strip().replace("\u2212", "-")
         if _AMBIGUOUS.fullmatch(text):
@@ -44,8 +48,6 @@ def number(value: Any, field: str) -> float:
             text = (text.replace(grouped["mark"], "") if grouped else text).replace(",", ".")
         if _PLAIN.fullmatch(text) and math.isfinite(float(text)):
             return float(text)
-    elif type(value) in (int, float) and abs(value) < 1e300:
-        return float(value)
     raise UsageError(f"{field} is {'missing' if value is None else shown(value)}; write a finite number")
 
 
@@ -93,5 +95,7 @@ def class_name(value: Any) -> str:
     """One spelling for names that look alike, which can be printed, drawn and used as a key of stat.json."""
     if type(value) not in (str, int, float) or not str(value).strip():
         raise UsageError(f"the name is {'missing' if value is None else shown(value)}; name the class")
+    if len(str(value)) > MAX_NAME_LENGTH:
+        raise UsageError(f"the name {shown(value)} is longer than the limit of {MAX_NAME_LENGTH}; shorten it")
     name = " ".join(unicodedata.normalize("NFC", str(value)).replace("\ufeff", "").replace("\u200b", "").split())
     return "".join(printable(letter) if unicodedata.category(letter) in ("Cc", "Cs") else letter for letter in name)

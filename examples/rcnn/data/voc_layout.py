@@ -120,4 +120,4 @@ def _below_devkit(folder: Path, finder: Finder) -> Path:
 def _splits(root: Path, finder: Finder) -> list[str]:
     folders = finder.folders(root, "ImageSets/Main", "ImageSets")
     names = {file.stem for folder in folders for file in files_under(folder, (".txt",), recursive=False)}
-    return sorted(names, key=lambda name: ("_" in name, name))
+    return sorted(names, key=lambda name: (name != "train", "_" in name, name))
