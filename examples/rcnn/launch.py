@@ -11,6 +11,7 @@ from examples.rcnn.data.classes import with_classes
 from examples.rcnn.data.load import check_dataset
 from examples.rcnn.data.records import Dataset
 from examples.rcnn.data.shapes import write_shapes
+from examples.rcnn.data.sources import split_source
 from examples.rcnn.errors import UsageError
 from examples.rcnn.overrides import parse_overrides, show
 from examples.rcnn.presets import SHAPES, new_config
@@ -69,7 +70,7 @@ def _resumed_run(
     config = changed(run.config, chosen, folder)
     source = _absolute(train or run.train)
     # A finished run would otherwise pass for one that was trained on the new data.
-    if source != run.train and _exists(run.train):
+    if source != run.train and not _has_moved(run.train):
         raise UsageError(
             f"{folder} holds a run on {run.train}; give another --logdir, with --load {folder} to start from its weights"
         )
@@ -99,14 +100,17 @@ def _first_weights(config: Config, start: Path | None) -> dict[str, Any]:
 
 def _absolute(source: str) -> str:
     """DATA that means the same from any working folder."""
-    if not source or Path(source).expanduser().exists():
-        return source and str(Path(source).expanduser().resolve())
-    first, colon, second = source.rpartition(":")
-    return f"{_absolute(first)}{colon}{_absolute(second) if Path(first).expanduser().is_file() else second}"
+    if not source:
+        return source
+    path, rest = split_source(source)
+    if rest and path.is_file() and Path(rest).expanduser().is_dir():
+        rest = str(Path(rest).expanduser().resolve())
+    return f"{path.resolve()}:{rest}" if rest else str(path.resolve())
 
 
-def _exists(source: str) -> bool:
-    first, _, second = source.rpartition(":")
-    return Path(source).exists() or (
-        bool(first) and (Path(first).is_dir() or Path(first).is_file() and Path(second).is_dir())
-    )
+def _has_moved(source: str) -> bool:
+    try:
+        path, rest = split_source(source)
+    except UsageError:
+        return True
+    return path.is_file() and rest is not None and not (path.parent / rest).is_dir()

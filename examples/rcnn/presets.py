@@ -26,7 +26,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "heads.mask_pool": 10,
         "heads.masks_per_image": 24,
         "image.jitter": (0.8, 1.2),
-        "train.steps": 2000,
+        "train.steps": 1500,
         "train.optimizer": "adam",
         "train.learning_rate": 5e-4,
         "train.reference_batch": 2,

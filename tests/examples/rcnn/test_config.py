@@ -1,0 +1,129 @@
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from examples.rcnn.config import Config
+from examples.rcnn.data.records import Dataset
+from examples.rcnn.errors import UsageError
+from examples.rcnn.overrides import parse_overrides, show
+from examples.rcnn.presets import new_config
+from examples.rcnn.run_folder import Run, read_run, write_run
+from examples.rcnn.training import learning_rate
+from tests.examples.rcnn.samples import labelled
+
+SAMPLE = Path(__file__).with_name("config-v1.json")
+
+
+def data(height, width, *sides):
+    boxes = [[0, 0, *side] for side in sides]
+    return Dataset("", ("a",), (labelled(Path("x"), height, width, boxes, write=False),) * 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "value"),
+    [
+        ("heads.stages=1", "heads.stages", 1),
+        (" Masks = True", "heads.masks", True),
+        ("steps=1e3", "train.steps", 1000),
+        ("train.learning-rate=1", "train.learning_rate", 1.0),
+        ("anchor_ratios=[0.5, 2]", "rpn.anchor_ratios", (0.5, 2.0)),
+        ("crop=none", "image.crop", ()),
+        ("weights=a=b.npz", "backbone.weights", "a=b.npz"),
+    ],
+)
+def test_overrides(text, key, value):
+    assert parse_overrides([text]) == {key: value}
+
+
+def test_every_setting_is_shown_as_it_can_be_set():
+    settings = Config().with_settings({"train.warmup_share": 0.01}).settings()
+    assert parse_overrides(f"{key}={show(value)}" for key, value in settings.items()) == settings
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("stages", "KEY=VALUE"),
+        ("model.stage=1", "did you mean heads.stages"),
+        ("nms_iou=0.5", "rpn.nms_iou or test.nms_iou"),
+        ("stages=4", "from 1 to 3"),
+        ("steps=1.5", "whole number"),
+        ("steps=inf", "whole number"),
+        ("learning_rate=nan", "must be from"),
+        ("learning_rate=0,1", "a number"),
+        ("masks=maybe", "true or false"),
+        ("depth=34", "one of 18, 50, 101"),
+        ("ious=0.5", "one number for each stage"),
+        ("jitter=2,1", "LEAST,MOST"),
+    ],
+)
+def test_bad_overrides(text, message):
+    with pytest.raises(UsageError, match=message):
+        Config().with_settings(parse_overrides([text]))
+
+
+def test_a_config_is_frozen():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        Config().heads.stages = 1
+
+
+@pytest.mark.parametrize(("towers", "steps", "rate"), [(8, 90_000, 0.02), (1, 720_000, 0.0025)])
+def test_the_coco_recipe_follows_the_global_batch(towers, steps, rate):
+    train = new_config("coco", data(480, 640, (50, 50)), {"train.towers": towers}).train
+    assert train.steps == steps
+    rates = [learning_rate(step, train) for step in (0, steps // 180, steps * 2 // 3 - 1, steps * 2 // 3, steps - 1)]
+    assert rates == pytest.approx([rate * 180 / steps, rate, rate, rate / 10, rate / 100])
+
+
+def test_adams_rate_follows_the_root_of_the_batch():
+    small, large = (new_config("cpu", data(99, 99, (9, 9)), {"train.images_per_tower": n}).train for n in (2, 8))
+    assert (large.peak_rate, large.steps) == (2 * small.peak_rate, small.steps / 4)
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "side", "short_side"),
+    [(256, 256, 12, 512), (480, 640, 40, 288), (3000, 4000, 1500, 256), (4000, 3000, 20, 896), (20, 20, 10, 32)],
+)
+def test_cpu_fits_the_image_and_the_anchors(height, width, side, short_side):
+    config = new_config("cpu", data(height, width, (side, side), (side / 2, side * 2), (side, side)), {})
+    assert config.image.short_side == short_side
+    assert config.image.crop[0] * config.image.crop[1] <= 384 * 384
+    scaled = side * short_side / min(height, width)
+    assert any(config.rpn.anchor_size * 2**level == pytest.approx(scaled, rel=0.02) for level in range(5))
+    assert max(config.rpn.anchor_ratios) > 3
+
+
+def test_the_users_size_is_kept_and_the_rest_fitted_to_it():
+    config = new_config("cpu", data(480, 640, (20, 20)), {"image.short_side": 960})
+    assert (config.image.short_side, config.image.long_side, config.rpn.anchor_size) == (960, 1280, 40)
+
+
+@pytest.mark.parametrize("chosen", [{"backbone.weights": "none"}, {"backbone.norm": "group"}])
+def test_only_trained_stages_are_frozen(chosen):
+    assert new_config("cpu", data(99, 99, (9, 9)), chosen).backbone.frozen_stages == 0
+
+
+def test_a_run_is_read_back(tmp_path):
+    run = Run("cpu", new_config("cpu", data(480, 640, (20, 30)), {}), "/data:train", "")
+    write_run(tmp_path, run)
+    assert read_run(tmp_path) == run
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_version_1_opens(tmp_path, encoding):
+    (tmp_path / "config.json").write_text(SAMPLE.read_text(), encoding, newline="\r\n")
+    config = read_run(tmp_path).config
+    assert (config.class_names, config.image.crop) == (("Platelets", "RBC", "WBC"), (288, 384))
+
+
+@pytest.mark.parametrize(
+    "damage", [{"version": 2}, {"class_names": []}, {"settings": {}}, {"settings": None}, "[" * 100_000, ""]
+)
+def test_a_damaged_config_is_refused(tmp_path, damage):
+    path = Path(shutil.copy(SAMPLE, tmp_path / "config.json"))
+    path.write_text(damage if isinstance(damage, str) else json.dumps(json.loads(path.read_text()) | damage))
+    with pytest.raises(UsageError, match="cannot read"):
+        read_run(tmp_path)
