@@ -1,6 +1,7 @@
 """COCO JSON, as the many tools that export it write it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -99,9 +100,8 @@ def _categories(document: Record, findings: Findings) -> tuple[dict[Id, str | No
             findings.note("categories merged with another of the same name", f"{record} {name}")
         names[key] = name
         seen.add(name)
-        parent = category.get("supercategory")
-        if isinstance(parent, str) and parent.strip() and class_name(parent) != name:
-            parents.add(class_name(parent))
+        with suppress(UsageError):
+            parents |= {class_name(category.get("supercategory"))} - {name}
     return names, parents
 
 

@@ -33,7 +33,7 @@ def read_text(path: Path, max_bytes: int) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path} cannot be read ({error.strerror}); check its permissions") from None
-    encodings = [json.detect_encoding(data)]
+    encodings: list[str] = [json.detect_encoding(data)]
     if declared := _DECLARED_ENCODING.match(data):
         # Western text is hardly ever valid UTF-8 by chance, so there the declaration is stale. Chinese text can be.
         name = declared[1].decode().lower()

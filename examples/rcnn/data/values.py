@@ -15,6 +15,7 @@ _PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,.'\u2019\s])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?")
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False, "": False, "unspecified": False, "none": False}
+_INVISIBLE = re.compile("[\0\ufeff\u200b]")
 _LONGEST_NUMBER = 100
 
 _brief = reprlib.Repr()
@@ -93,9 +94,10 @@ def flag(value: Any, field: str) -> bool:
 
 def class_name(value: Any) -> str:
     """One spelling for names that look alike, which can be printed, drawn and used as a key of stat.json."""
-    if type(value) not in (str, int, float) or not str(value).strip():
+    text = _INVISIBLE.sub("", str(value)) if type(value) in (str, int, float) else ""
+    if not text.strip():
         raise UsageError(f"the name is {'missing' if value is None else shown(value)}; name the class")
-    if len(str(value)) > MAX_NAME_LENGTH:
+    if len(text) > MAX_NAME_LENGTH:
         raise UsageError(f"the name {shown(value)} is longer than the limit of {MAX_NAME_LENGTH}; shorten it")
-    name = " ".join(unicodedata.normalize("NFC", str(value)).replace("\ufeff", "").replace("\u200b", "").split())
+    name = " ".join(unicodedata.normalize("NFC", text).split())
     return "".join(printable(letter) if unicodedata.category(letter) in ("Cc", "Cs") else letter for letter in name)

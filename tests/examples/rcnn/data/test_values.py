@@ -26,6 +26,6 @@ def test_flags():
 
 
 def test_names_that_look_alike_are_equal():
-    assert class_name(" cafe\u0301\u00a0au\n lait") == "café au lait"
+    assert class_name(" cafe\u0301\u00a0au\n lait\0") == "café au lait"
     assert class_name(3) == "3"
     assert class_name("a\x1b[2Jb") == r"a\x1b[2Jb"
