@@ -31,6 +31,8 @@ def predict_config(checkpoint: Path, config: Config) -> tp.PredictConfig:
 
 def find(network: Network, image: np.ndarray) -> Detections:
     boxes, scores, labels, *squares = network(image)
+    if not all(np.isfinite(array).all() for array in (boxes, scores, *squares)):
+        raise FloatingPointError("the detector's outputs are not finite; train it again with a lower learning rate")
     if not squares:
         return Detections(boxes, scores, labels)
     pairs = zip(squares[0], boxes, strict=True)

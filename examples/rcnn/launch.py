@@ -38,6 +38,8 @@ def launch(
     tp.logger.info(f"Classes: {list(config.class_names)}")
     tp.logger.info("Settings: " + " ".join(f"{key}={show(value)}" for key, value in config.settings().items()))
     tp.logger.info(f"A global batch of {config.train.global_batch} gives a peak rate of {config.train.peak_rate:.3g}.")
+    if weights:
+        tp.logger.info("Layers that the first weights lack will be listed as missing, and start at random.")
     # Not before then, when the trainer has locked the folder and accepted its checkpoint.
     training.train(
         config, data, validation, weights, [tp.CallbackFactory(before_train=lambda _: write_run(folder, run))]
@@ -72,7 +74,7 @@ def _resumed_run(
     # A finished run would otherwise pass for one that was trained on the new data.
     if source != run.train and not _has_moved(run.train):
         raise UsageError(
-            f"{folder} holds a run on {run.train}; give another --logdir, with --load {folder} to start from its weights"
+            f"{folder} holds a run on {run.train}; give another --logdir, with --load {folder} to fine-tune it"
         )
     data = _checked(source, config.heads.masks)
     if set(data.class_names) != set(config.class_names):
@@ -85,7 +87,7 @@ def _resumed_run(
 
 def _checked(source: str, need_masks: bool) -> Dataset:
     report = check_dataset(source, need_masks=need_masks)
-    print(report.table(), end="\n\n", flush=True)
+    print(report.table(max_problems=20), end="\n\n", flush=True)
     report.raise_if_refused()
     return report.dataset
 

@@ -22,6 +22,8 @@ from examples.rcnn.finder import find, find_in_all, predict_config
 from examples.rcnn.overrides import parse_overrides
 from examples.rcnn.run_folder import changed, find_checkpoint, read_run
 
+# Keeps the results from replacing an image or its labels, if --out is their folder.
+_MARK = "-detections"
 _IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif")
 
 
@@ -46,10 +48,8 @@ class TrainedDetector:
             return score(data, find_in_all(network, data), masks=self.config.heads.masks and has_masks)
 
     def predict(self, paths: Sequence[Path], out: Path, least_drawn: float) -> None:
-        """Writes NAME.png and NAME.json. An unreadable image does not keep the others from their turn."""
+        """Writes NAME-detections.png and .json. An unreadable image does not keep the others from their turn."""
         images = list(dict.fromkeys(image for path in paths for image in _images_at(path)))
-        if home := next((image for image in images if image.parent.resolve() == out.resolve()), None):
-            raise UsageError(f"--out is the folder of {home}, whose files could be overwritten; choose another")
         out.mkdir(parents=True, exist_ok=True)
         failures = []
         with tp.OfflinePredictor(self._predict_config) as network:
@@ -91,7 +91,7 @@ def score_table(scores: Mapping[str, float]) -> str:
 def _images_at(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
-    listed = sorted(path.iterdir()) if path.is_dir() else []
+    listed = [file for file in sorted(path.iterdir()) if not file.stem.endswith(_MARK)] if path.is_dir() else []
     found = [file for file in listed if file.suffix.lower() in _IMAGE_ENDINGS and not file.name.startswith(".")]
     if not found:
         raise UsageError(f"there is no image at {path}; name image files, or folders that hold some")
@@ -108,5 +108,5 @@ def _distinct_names(images: Sequence[Path]) -> list[str]:
             taken[image.stem.casefold()] += 1
             name = f"{image.stem}-{taken[image.stem.casefold()]}"
         taken[name.casefold()] += 1
-        names.append(name)
+        names.append(name + _MARK)
     return names

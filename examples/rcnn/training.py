@@ -15,6 +15,7 @@ from examples.rcnn.finder import find_in_all
 from examples.rcnn.model.detector import Detector, output_names
 
 _PICTURES = 4
+_MAIN_SCORES = ("box_ap", "box_ap50", "mask_ap", "mask_ap50")
 
 
 def train(
@@ -96,6 +97,7 @@ class Validation(tp.Callback):
 
     def __init__(self, config: Config, data: Dataset):
         self._config, self._data = config, data
+        self._scores: dict[str, float] = {}
 
     def _setup_graph(self) -> None:
         self._predictor = self.trainer.get_predictor(["images"], output_names(self._config))
@@ -106,8 +108,13 @@ class Validation(tp.Callback):
 
     def _trigger(self) -> None:
         found = find_in_all(lambda image: self._predictor(image[None]), self._data)
-        for name, value in score(self._data, found, masks=self._config.heads.masks).items():
+        self._scores = score(self._data, found, masks=self._config.heads.masks)
+        for name, value in self._scores.items():
             self.trainer.monitors.put_scalar(name, value)
         for index, image in enumerate(self._data.images[:_PICTURES]):
             picture = draw(read_labelled(image), found[index], self._config.class_names)
             self.trainer.monitors.put_image(f"detections/{index}", picture)
+
+    def _after_train(self) -> None:
+        if main := [f"{name} {self._scores[name]:.3f}" for name in _MAIN_SCORES if name in self._scores]:
+            tp.logger.info(f"The last validation gave {', '.join(main)}. TensorBoard's Images tab has pictures.")

@@ -35,7 +35,7 @@ class Stage(NamedTuple):
     regions: Regions
     #: [regions, 1 + classes], the background first.
     logits: tf.Tensor
-    #: [regions, classes, 4] with one stage, as in Faster R-CNN. A cascade moves a region alike for all: [regions, 1, 4].
+    #: [regions, classes, 4] with one stage, as in Faster R-CNN; [regions, 1, 4] in a cascade.
     offsets: tf.Tensor
     #: The same shape: the regions after the move. No gradient passes.
     moved: tf.Tensor

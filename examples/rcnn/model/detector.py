@@ -15,7 +15,7 @@ import tensorflow as tf
 
 
 def output_names(config: Config) -> list[str]:
-    """Of an inference tower: boxes [found, 4], scores and labels [found], and masks [found, side, side] over the boxes."""
+    """Of inference: boxes [found, 4], scores and labels [found], and masks [found, side, side] over the boxes."""
     return ["boxes", "scores", "labels", *(["masks"] if config.heads.masks else [])]
 
 

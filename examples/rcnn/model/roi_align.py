@@ -11,8 +11,7 @@ import numpy as np
 
 import tensorflow as tf
 
-_SAMPLES = 2
-_TAPS = 2 * _SAMPLES  # pixels that a bin reads along one axis
+_TAPS = 4  # pixels that a bin reads along one axis
 # The FPN paper's rule: a box of this side goes to the level of this stride.
 _CANONICAL_SIDE, _CANONICAL_STRIDE = 224, 16
 
@@ -52,12 +51,11 @@ def roi_align(table: PixelTable, boxes: tf.Tensor, images: tf.Tensor, size: int)
 
     sources = _pair_up(tf.add, start + (images[:, None] * height + rows) * width, columns, size)
     weights = _pair_up(tf.multiply, row_weights, column_weights, size)
-    bins = tf.shape(boxes)[0] * size**2
-    places = tf.stack([tf.reshape(tf.tile(tf.range(bins)[:, None], [1, _TAPS**2]), [-1]), sources], axis=1)
+    used = tf.where(weights > 0)
     matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
-        indices=tf.cast(places, tf.int64),
-        values=tf.cast(weights, table.pixels.dtype),
-        dense_shape=tf.cast([bins, tf.shape(table.pixels)[0]], tf.int64),
+        indices=tf.concat([tf.truncatediv(used, _TAPS**2), tf.cast(tf.gather(sources, used), tf.int64)], 1),
+        values=tf.cast(tf.gather(weights, used[:, 0]), table.pixels.dtype),
+        dense_shape=tf.cast([tf.shape(boxes)[0] * size**2, tf.shape(table.pixels)[0]], tf.int64),
     )
     return tf.reshape(_product(matrix, table.pixels), [-1, size, size, table.pixels.shape[-1]])[:-1]
 
@@ -83,12 +81,16 @@ def _pair_up(combine: Callable[..., tf.Tensor], of_rows: tf.Tensor, of_columns: 
 
 
 def _taps(start: tf.Tensor, end: tf.Tensor, length: tf.Tensor, size: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """Along one axis, [regions, size * _TAPS]: the two pixels round each sample, and their weights."""
-    count = size * _SAMPLES
-    places = start + (end - start) * (np.arange(0.5, count) / count).repeat(2) - 0.5
+    """Along one axis, [regions, size * _TAPS]: the pixels round each bin's two samples, and their weights.
+
+    A bin's pixels are distinct and ascending, as GPUs need them. One that lies outside the map has the weight 0.
+    """
+    places = start + (end - start) * (np.arange(0.5, 2 * size) / (2 * size)) - 0.5
     last = tf.cast(length - 1, places.dtype)
-    is_near = (places >= -1) & (places <= last + 1)  # never true of NaN, which must not become an index
-    places = tf.minimum(tf.nn.relu(tf.where(is_near, places, tf.zeros_like(places))), last)
-    pixels = tf.floor(places) + np.tile([0, 1], count)
-    weights = (1 - tf.abs(places - pixels)) * tf.cast(is_near, places.dtype) / _SAMPLES
-    return tf.cast(tf.minimum(pixels, last), tf.int32), weights
+    shares = tf.cast((places >= -1) & (places <= last + 1), places.dtype) / 2
+    places = tf.where(places > 0, tf.minimum(places, last), tf.zeros_like(places))  # also rids them of NaN
+    first, second = (tf.floor(places[:, sample::2]) for sample in (0, 1))
+    second = tf.maximum(second, first + 2)
+    pixels = tf.stack([first, first + 1, second, second + 1], axis=2)
+    weights = sum(shares[:, at::2, None] * tf.nn.relu(1 - tf.abs(places[:, at::2, None] - pixels)) for at in (0, 1))
+    return tf.reshape(tf.cast(pixels, tf.int32), [-1, size * _TAPS]), tf.reshape(weights, [-1, size * _TAPS])

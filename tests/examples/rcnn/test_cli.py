@@ -76,8 +76,10 @@ def test_predict_and_the_export_agree_in_the_images_own_pixels(trained, data, tm
     (tmp_path / "two/broken.jpg").write_text("no image")
     assert run("predict", "--load", trained, tmp_path / "one/a.png", tmp_path / "two", "--out", tmp_path / "out") == 2
     assert "1 of 3 images were not read" in capsys.readouterr().err
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a-2.json", "a-2.png", "a.json", "a.png"]
-    found = json.loads((tmp_path / "out/a.json").read_text())["detections"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        f"{name}-detections.{kind}" for name in ("a-2", "a") for kind in ("json", "png")
+    ]
+    found = json.loads((tmp_path / "out/a-detections.json").read_text())["detections"]
     assert np.abs(image.boxes * 3 - found[0]["box"]).max(axis=1).min() < 10
     assert found[0]["mask"]["size"] == [192, 192]
 
@@ -116,7 +118,6 @@ def test_fine_tuning_on_other_classes_with_two_towers_and_resuming(trained, data
         ("train --logdir NEW --train absent.json", "no file or folder"),
         ("eval --load NEW --data OTHER", "there is no checkpoint"),
         ("predict --load RUN absent.jpg --out NEW", "there is no image"),
-        ("predict --load RUN IMAGES --out IMAGES", "could be overwritten"),
         ("export --load RUN --out IMAGES", "exists already"),
     ],
 )
