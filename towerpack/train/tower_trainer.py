@@ -10,6 +10,7 @@ from towerpack.predict.online import OnlinePredictor
 from towerpack.tfutils.collectives import check_sums_are_complete
 from towerpack.tfutils.common import find_element, get_global_step_var
 from towerpack.tfutils.devices import count_gpus, tower_devices
+from towerpack.tfutils.fast_gradients import fast_gradients
 from towerpack.tfutils.graph_notes import notes
 from towerpack.tfutils.keras_support import adapt_optimizer, making_optimizers
 from towerpack.tfutils.loss_scale import LossScaleOptimizer, scales_loss
@@ -152,9 +153,11 @@ class SingleCostTrainer(TowerTrainer):
             variables = list({id(v): v for v in (*earlier, *tf.compat.v1.trainable_variables())}.values())
             if not variables:
                 raise ValueError(f"{self.tower_func.owner} has no trainable variables, so there is nothing to train")
-            pairs = get_opt_fn().compute_gradients(
-                cost, var_list=variables, gate_gradients=0, colocate_gradients_with_ops=True
-            )
+            optimizer = get_opt_fn()
+            with fast_gradients():
+                pairs = optimizer.compute_gradients(
+                    cost, var_list=variables, gate_gradients=0, colocate_gradients_with_ops=True
+                )
             return [(gradient, variable) for gradient, variable in pairs if gradient is not None]
 
         return get_gradients

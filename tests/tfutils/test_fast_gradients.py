@@ -1,0 +1,109 @@
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+from towerpack.tfutils import fast_gradients
+from towerpack.tfutils.graph_walk import needed_ops
+import tensorflow as tf
+
+EXPLICIT = [[0, 0], [1, 1], [1, 1], [0, 0]]
+
+
+@pytest.fixture(autouse=True)
+def small_thresholds(monkeypatch):
+    monkeypatch.setattr(fast_gradients, "cpu_is_affected", lambda: True)
+    limits = {"_PATCHES_FROM": 2, "_PATCHES_FROM_FILTERS": 2, "_WINOGRAD_FILTER_FROM": 4, "_WINOGRAD_INPUT_FROM": 4}
+    for name, value in limits.items():
+        monkeypatch.setattr(fast_gradients, name, value)
+
+
+def check(model, shapes, declared=None):
+    """Assert that both ways give the same gradients; return the ops of the fast one, and the types that ran."""
+    rng = np.random.default_rng(0)
+    with tf.Graph().as_default(), tf.device("/cpu:0"), tf.compat.v1.Session() as session:
+        inputs = [tf.compat.v1.placeholder(tf.float32, shape) for shape in [declared or shapes[0], *shapes[1:]]]
+        cost = tf.reduce_sum(tf.sin(model(*inputs)))
+        both = []
+        for way in (nullcontext(), fast_gradients.fast_gradients()):
+            with way:
+                both.append(tf.compat.v1.gradients(cost, inputs, colocate_gradients_with_ops=True))
+        feed = {one: rng.normal(0, 0.5, shape) for one, shape in zip(inputs, shapes, strict=True)}
+        trace, options = tf.compat.v1.RunMetadata(), tf.compat.v1.RunOptions(trace_level=1)
+        for usual, fast in zip(session.run(both[0], feed), session.run(both[1], feed, options, trace), strict=True):
+            np.testing.assert_allclose(fast, usual, atol=2e-5, rtol=1e-5, strict=True)
+    ran = " ".join(
+        node.timeline_label.partition("(")[0].partition(" = ")[2]
+        for one in trace.step_stats.dev_stats
+        for node in one.node_stats
+    )
+    return needed_ops(both[1]), ran
+
+
+@pytest.mark.parametrize(
+    ("image", "declared", "padding"),
+    [
+        ((2, 4, 6, 2), None, "SAME"),
+        ((2, 5, 3, 3), (None, None, None, 3), "VALID"),
+        ((2, 4, 6, 4), None, "VALID"),
+        ((3, 5, 7, 4), (None, 5, 7, 4), EXPLICIT),
+        ((2, 1, 2, 6), (None, None, None, 6), "SAME"),
+        ((1, 7, 4, 4), (1, None, 4, 4), "VALID"),
+    ],
+)
+def test_products_give_a_convolutions_gradients(image, declared, padding):
+    _, ran = check(lambda x, w: tf.nn.conv2d(x, w, 1, padding), [image, (3, 3, image[3], 5)], declared)
+    assert "BackpropFilter" not in ran
+    assert ("BackpropInput" in ran) == (image[3] < 4)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "options"),
+    [
+        ((3, 3, 4, 4), {"strides": 2}),
+        ((1, 3, 4, 4), {}),
+        ((3, 3, 4, 4), {"padding": [[0, 0], [2, 0], [1, 1], [0, 0]]}),
+    ],
+)
+def test_other_convolutions_keep_tensorflows_gradients(kernel, options):
+    options = {"strides": 1, "padding": "SAME"} | options
+    _, ran = check(lambda x, w: tf.nn.conv2d(x, w, **options), [(2, 5, 5, 4), kernel])
+    assert "BackpropFilter" in ran
+
+
+@pytest.mark.parametrize(("batch", "declared"), [(3, None), (3, (None, 4, 4, 4)), (0, (None, 4, 4, 4))])
+def test_large_and_empty_batches_are_not_copied(monkeypatch, batch, declared):
+    monkeypatch.setattr(fast_gradients, "_MOST_ELEMENTS", 2 * 4 * 4 * 4)
+    _, ran = check(lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), [(batch, 4, 4, 4), (3, 3, 4, 4)], declared)
+    assert "BackpropFilter" in ran
+    assert "Gather" not in ran
+
+
+def pooled(x, bias, window=2, stride=2):
+    return tf.nn.max_pool2d(tf.nn.relu(tf.nn.bias_add(x, bias)), window, stride, "SAME")
+
+
+@pytest.mark.parametrize(("window", "stride"), [(2, 2), (3, 2)])
+def test_relu_and_bias_gradients_come_before_unpooling(window, stride):
+    ops, _ = check(lambda x, bias: pooled(x, bias - 0.5, window, stride), [(2, 7, 6, 3), (3,)])
+    shapes = [op.inputs[0].shape for op in ops if op.type in ("ReluGrad", "BiasAddGrad")]
+    assert shapes == [(2, 4, 3, 3)] * 2
+
+
+def test_a_relu_with_a_second_reader_keeps_its_gradient():
+    def model(x):
+        y = tf.nn.relu(x)
+        return tf.nn.max_pool2d(y, 2, 1, "SAME") + y
+
+    check(model, [(2, 4, 4, 3)])
+
+
+def test_gradients_in_a_loop_and_of_a_transposed_convolution():
+    def model(x, w, bias):
+        def body(index, y):
+            return index + 1, pooled(tf.nn.conv2d(y, w / 4, 1, "SAME"), bias, stride=1)
+
+        y = tf.while_loop(lambda index, _: index < 2, body, (0, x))[1]
+        return tf.nn.conv2d_transpose(y, w / 4, tf.shape(y), 1)
+
+    check(model, [(2, 4, 4, 4), (3, 3, 4, 4), (4,)], (None, 4, 4, 4))
