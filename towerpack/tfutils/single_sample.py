@@ -12,12 +12,13 @@ import numpy as np
 
 from towerpack.tfutils.graph_notes import notes
 from towerpack.tfutils.op_rewriting import rewriting_ops
+from towerpack.tfutils.tower_context import get_current_tower_context
 from towerpack.utils import onednn
 import tensorflow as tf
 
 
 def fast_single_samples() -> AbstractContextManager[None]:
-    """Where it helps, convolutions of one sample that are made in the block run in 3-D."""
+    """Where it helps, convolutions that are made in the block and may get a single sample run in 3-D."""
     if notes().driven_by_trainer and cpu_is_affected():
         return rewriting_ops(frozenset({"Conv2D"}), _rewrite)
     return nullcontext()
@@ -44,11 +45,17 @@ def in_3d(op: tf.Operation, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
 
 def _rewrite(op: tf.Operation) -> list[tf.Tensor] | None:
-    if not can_run_in_3d(op) or not (op.inputs[0].shape[0] == 1 or notes().batch_size == 1):
+    if not (can_run_in_3d(op) and runs_on_cpu(op)):
         return None
-    if not op.device and tf.config.get_visible_devices("GPU"):
-        return None
-    return [in_3d(op, *op.inputs)]
+    # Any validation may meet a batch of one, if only as its last.
+    tower = get_current_tower_context()
+    is_inference = tower is not None and not tower.is_training
+    return [in_3d(op, *op.inputs)] if is_inference or 1 in (op.inputs[0].shape[0], notes().batch_size) else None
+
+
+def runs_on_cpu(op: tf.Operation) -> bool:
+    device_type = tf.DeviceSpec.from_string(op.device).device_type
+    return device_type == "CPU" if device_type else not tf.config.get_visible_devices("GPU")
 
 
 @functools.cache
