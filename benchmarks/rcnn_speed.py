@@ -104,7 +104,7 @@ def train_torchvision(turns: Turns, channels_last: bool) -> None:
 
     def step() -> None:
         optimizer.zero_grad()
-        cost = sum(model(images, targets).values())
+        cost = torch.stack(list(model(images, targets).values())).sum()
         cost.backward()
         optimizer.step()
         if not cost.isfinite():  # also waits for a GPU

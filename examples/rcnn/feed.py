@@ -92,14 +92,14 @@ def _sample(image: LabelledImage, config: Config, rng: np.random.RandomState) ->
         "seeds": rng.randint(2**31, size=2).astype(np.int64),
     }
     if config.heads.masks:
-        sample["mask_edges"] = mask_edges(image, [None if is_ignored[index] else index for index in kept])
+        sample["mask_edges"] = mask_edges(image, [None if is_ignored[index] else int(index) for index in kept])
         sample["mask_frames"] = np.array([*view.to_original, image.width, image.height], np.float32)
     return sample
 
 
 def augment(pixels: np.ndarray, config: Image, rng: np.random.RandomState) -> View:
     original = np.array(pixels.shape[1::-1])  # here everything is x, y
-    scale = scale_for(*original, config) * np.exp(rng.uniform(*np.log(config.jitter)))
+    scale = scale_for(pixels.shape[0], pixels.shape[1], config) * np.exp(rng.uniform(*np.log(config.jitter)))
     size = np.maximum(np.round(original * scale).astype(int), 1)
     pixels = cv2.resize(pixels, size.tolist(), interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
     window = size

@@ -104,7 +104,7 @@ def scale_gradient(x: tf.Tensor, factor: float) -> tf.Tensor:
     def scaled(x: tf.Tensor) -> tuple[tf.Tensor, Any]:
         return tf.identity(x), lambda gradient: gradient * factor
 
-    return x if factor == 1 or not tp.get_current_tower_context().is_training else scaled(x)
+    return x if factor == 1 else scaled(x)
 
 
 def _head(pooled: tf.Tensor, classes: int, box_sets: int, width: int) -> tuple[tf.Tensor, tf.Tensor]:
