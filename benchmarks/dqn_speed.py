@@ -4,19 +4,17 @@ python -m benchmarks.dqn_speed cartpole
 python -m benchmarks.dqn_speed pong
 
 Both use one environment, plain DQN, the same network, batch, ratio of updates, gradient clipping and epsilon, and
-neither evaluates. Each has a process of its own; they take turns, so that a noisy moment hits both alike.
+neither evaluates.
 """
 
-import argparse
-import multiprocessing
-import statistics
+import itertools
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tabulate import tabulate
+from benchmarks.report import add_choices, make_parser, show
+from benchmarks.turns import Contender, Turns, race
 
 SHARED = {"envs": 1, "warmup": 200, "steps_per_update": 4, "final_epsilon": 0.05, "clip_norm": 10.0, "capacity": 50_000}
 TASKS: dict[str, dict[str, Any]] = {
@@ -70,7 +68,6 @@ def run_stable_baselines(task: dict[str, Any], threads: int, turn: int, end_turn
         exploration_final_eps=task["final_epsilon"],
         max_grad_norm=task["clip_norm"],
         policy_kwargs=network,
-        device="cpu",
     )
 
     def after_step(*_: Any) -> bool:
@@ -81,53 +78,27 @@ def run_stable_baselines(task: dict[str, Any], threads: int, turn: int, end_turn
     agent.learn(ENDLESS, after_step)
 
 
-def serve(run: Callable[..., None], name: str, threads: int, pipe: Any) -> None:
-    began = time.perf_counter()
-
+def play(turns: Turns, library: str, name: str, threads: int) -> None:
     def end_turn() -> None:
-        nonlocal began
-        pipe.send(STEPS_IN_A_TURN[name] / (time.perf_counter() - began))
-        if not pipe.recv():
-            raise SystemExit
-        began = time.perf_counter()
+        turns.end(STEPS_IN_A_TURN[name])
+        turns.begin()
 
-    run({**SHARED, **TASKS[name]}, threads, STEPS_IN_A_TURN[name], end_turn)
+    turns.begin()
+    LIBRARIES[library]({**SHARED, **TASKS[name]}, threads, STEPS_IN_A_TURN[name], end_turn)
 
 
-def compare(name: str, threads: int, rounds: int) -> list[Any]:
-    context, pipes, processes = multiprocessing.get_context("spawn"), [], []
-    for run in (run_towerpack, run_stable_baselines):
-        ours, theirs = context.Pipe()
-        processes.append(context.Process(target=serve, args=(run, name, threads, theirs), daemon=True))
-        processes[-1].start()
-        theirs.close()
-        pipes.append(ours)
-    for pipe in pipes:
-        pipe.recv()  # the first turn includes starting up
-
-    def take_turn(pipe: Any) -> float:
-        time.sleep(0.25)  # the other's idle threads spin for a while
-        pipe.send(True)
-        return pipe.recv()
-
-    rates = [[take_turn(pipe) for pipe in pipes] for _ in range(rounds)]
-    for pipe, process in zip(pipes, processes, strict=True):
-        pipe.send(False)
-        process.join()
-    ratios = [first / second for first, second in rates]
-    medians = [round(statistics.median(column)) for column in zip(*rates, strict=True)]
-    return [name, threads or "default", *medians, statistics.median(ratios), min(ratios), max(ratios)]
+LIBRARIES = {"towerpack": run_towerpack, "Stable-Baselines3": run_stable_baselines}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tasks", nargs="+", choices=TASKS)
+    parser = make_parser(__doc__, seconds=0.5, has_peers=False)
+    add_choices(parser, "tasks", TASKS)
     parser.add_argument("--threads", type=int, nargs="+", default=[0, 1], help="for both; 0 is each one's default")
-    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    rows = [compare(name, threads, args.rounds) for name in args.tasks for threads in args.threads]
-    columns = ["task", "threads", "towerpack", "Stable-Baselines3", "ratio", "lowest", "highest"]
-    print(tabulate(rows, columns, floatfmt=".2f"))
+    for name, threads in itertools.product(args.tasks, args.threads):
+        field = [Contender(one, play, {"library": one, "name": name, "threads": threads}) for one in LIBRARIES]
+        title = f"DQN on {TASKS[name]['env']}, threads: {threads or 'default'}"
+        show(title, "environment steps/s", race(field, args.rounds, args.seconds))
 
 
 if __name__ == "__main__":

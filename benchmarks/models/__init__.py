@@ -1,0 +1,56 @@
+"""The models that every library trains with Adam, and their data. A library is imported only when it is used."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+CLASSES = 10
+HIDDEN = 128
+CONVNET_FILTERS = (32, 64)
+RESNET_FILTERS = (64, 64, 128, 128, 256, 256, 512, 512)  # of each block; more than the last one's halves the size
+WIDTH, HEADS = 64, 4  # the transformer block's
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    title: str
+    shape: tuple[int, ...]  # of a sample
+    batch: int
+    steps: int  # in an epoch
+    parameters: int
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        rng, count = np.random.default_rng(0), self.batch * self.steps
+        return rng.random((count, *self.shape), np.float32), rng.integers(0, CLASSES, count, np.int32)
+
+    def batches(self) -> list[list[np.ndarray]]:
+        return [list(pair) for pair in zip(*(np.split(array, self.steps) for array in self.arrays()), strict=True)]
+
+    def check_size(self, parameters: int) -> None:
+        """Keeps the libraries' versions of a model from drifting apart."""
+        if parameters != self.parameters:
+            raise ValueError(f"this {self.name} has {parameters:,} parameters instead of {self.parameters:,}")
+
+    def logits(self, x: Any) -> Any:
+        from benchmarks.models import graphs
+
+        return graphs.NETWORKS[self.name](x)
+
+    def model_desc(self, library: Any) -> Any:
+        """The model for `towerpack` or `tensorpack`."""
+        from benchmarks.models import graphs
+
+        return graphs.model_desc(self, library)
+
+
+WORK = {
+    work.name: work
+    for work in (
+        Work("mlp", "MLP 32-128-128-10", (32,), 64, 1024, 22_026),
+        Work("convnet", "Two convolutions, 28x28", (28, 28, 1), 128, 16, 421_642),
+        Work("resnet", "ResNet-18, 32x32", (32, 32, 3), 32, 2, 11_173_962),
+        Work("transformer", "A transformer block, 32 tokens of 64", (32, WIDTH), 32, 64, 50_634),
+    )
+}

@@ -1,0 +1,32 @@
+"""Samples per second of two towers, against one tower with twice the batch.
+
+python -m benchmarks.towers [convnet] [mlp]
+
+The towers are GPUs if there are two, and otherwise logical CPU devices.
+"""
+
+from benchmarks.libraries import fields_of, train_graph
+from benchmarks.models import WORK
+from benchmarks.report import add_choices, chosen, gpus, make_parser, show
+from benchmarks.turns import Contender, race
+
+
+def main() -> None:
+    parser = make_parser(__doc__, seconds=0.7)
+    add_choices(parser, "models", ["convnet", "mlp"])
+    args = parser.parse_args()
+    envs = [{"CUDA_VISIBLE_DEVICES": ""} if len(gpus()) == 1 else {}]
+    for name in args.models:
+        batch = WORK[name].batch
+        two = {"package": "towerpack", "work": fields_of(name, batch=batch // 2), "towers": 2}
+        one = {"package": "towerpack", "work": fields_of(name)}
+        field = [
+            Contender(f"towerpack, 2 towers of {batch // 2}", train_graph, two, envs),
+            Contender(f"towerpack, 1 tower of {batch}", train_graph, one, envs),
+        ]
+        title = WORK[name].title + ", on the CPU for want of a second GPU" * (len(gpus()) == 1)
+        show(title, "samples/s", race(chosen(field, args.only), args.rounds, args.seconds), {"1 tower": 0.9})
+
+
+if __name__ == "__main__":
+    main()
