@@ -1,4 +1,5 @@
 import contextlib
+import operator
 import os
 import signal
 import subprocess
@@ -11,7 +12,9 @@ import zmq
 
 import towerpack.dataflow as df
 from tests.dataflow.pipelines import Reader, is_running, logged_warnings, numbers, pid_of_worker, take, wait_until
+from tests.processes import Child
 from towerpack.dataflow.workers.channel import Channel, Link, Parcel
+from towerpack.dataflow.workers.process import choose_start_method
 
 MAPS = {
     "serial": lambda ds, func, **options: df.MapData(ds, func, **options),
@@ -232,20 +235,16 @@ def test_an_object_without_the_signature_is_not_unpickled():
         assert "not signed" in str(ends[0].receive()[1])
 
 
-STARTED_TENSORFLOW = """
-from towerpack.dataflow import *
-from towerpack.dataflow.workers.process import choose_start_method
-import tensorflow as tf
+def start_methods_around_a_session():
+    import tensorflow as tf
 
-with tf.Graph().as_default():
-    tf.constant(1) + 1
-print(choose_start_method(None))
-tf.compat.v1.Session().close()
-print(choose_start_method(None), *MultiProcessMapDataZMQ([1, 2], 1, lambda number: -number))
-"""
+    with tf.Graph().as_default():
+        tf.constant(1) + 1
+    before = choose_start_method(None)
+    tf.compat.v1.Session().close()
+    return before, choose_start_method(None), list(df.MultiProcessMapDataZMQ([1, 2], 1, operator.neg))
 
 
-def test_workers_are_forked_only_until_tensorflow_runs(monkeypatch):
-    monkeypatch.delenv("TOWERPACK_START_METHOD", raising=False)
-    output = subprocess.check_output([sys.executable, "-c", STARTED_TENSORFLOW], text=True)
-    assert output.split() == ["fork", "spawn", "-1", "-2"]
+def test_workers_are_forked_only_until_tensorflow_runs():
+    with Child(start_methods_around_a_session, environment={"TOWERPACK_START_METHOD": ""}) as child:
+        assert child.result() == ("fork", "spawn", [-1, -2])

@@ -150,6 +150,7 @@ def test_keys_admit_only_known_senders(receiver_binds, tmp_path, monkeypatch):
         reader, bind = Reader(flow), not receiver_binds
         with sending(numbers(1), address, bind=bind, secret_key=stranger, receiver_key=receiver_public):
             wait_until(lambda: any("not in sender_keys" in message for message in refusals))
+        refusals.clear()
         with sending(numbers(1), address, bind=bind):
             wait_until(lambda: any("only one end has keys" in message for message in refusals))
         with sending(numbers(1, start=1), address, bind=bind, secret_key=secret, receiver_key=receiver_public):

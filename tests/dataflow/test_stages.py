@@ -169,3 +169,56 @@ def test_speed_table_charges_each_stage_its_own_time(capsys, monkeypatch):
     rows = {row[0]: row[1:] for row in map(str.split, capsys.readouterr().out.splitlines())}
     assert rows["MapData(slow)"] == ["20", "5.000", "250.000", "100"]
     assert rows["BatchData"] == ["10", "0.000", "0.000", "0"]
+
+
+def test_integers_beyond_int64_are_batched_exactly_or_refused():
+    (ids,) = batch_of([[1], [2**63 + 1]])
+    assert ids.tolist() == [1, 2**63 + 1]
+    with pytest.raises(ValueError, match="no integer type holds"):
+        batch_of([[-1], [2**63 + 1]])
+
+
+@pytest.mark.parametrize("column", [[1, "2"], ["a", 0.5], [np.ones(1), np.array(["a"])], [1, b"a"]])
+def test_numbers_never_become_text_in_a_batch(column):
+    with pytest.raises(ValueError, match="mixes text and numbers"):
+        batch_of([[value] for value in column])
+
+
+def test_plain_iterables_take_probabilities_too():
+    assert take(df.RandomChooseData([([[0]], 0.0), ([[1]], 1.0)]), 3) == [[1]] * 3
+
+
+def test_a_key_that_two_joined_flows_have_is_pointed_out(log):
+    assert take(df.JoinData([[{"image": 1, "x": 0}], [{"image": 2}]])) == [{"image": 2, "x": 0}]
+    assert "'image'" in log.text and "'x'" not in log.text
+
+
+@pytest.mark.parametrize("source", [df.DataFromGenerator, df.DataFromIterable, lambda items: items])
+def test_a_generator_that_drops_out_after_one_pass_is_pointed_out(source, monkeypatch):
+    warnings = logged_warnings(monkeypatch)
+    flow = df.ConcatData([numbers(1), source([number] for number in (5, 6))])
+    assert len(take(flow)) == 3 and not warnings
+    assert len(take(flow)) == len(take(flow)) == 1
+    assert len(warnings) == 1 and "only once" in warnings[0]
+
+
+def test_flows_behind_an_endless_one_are_pointed_out(monkeypatch):
+    warnings = logged_warnings(monkeypatch)
+    endless = df.BatchData(df.MultiThreadMapData(numbers(2), 1, list, strict=False), 2)
+    df.ConcatData([df.FixedSizeData(endless, 3), endless])
+    assert not warnings
+    df.ConcatData([endless, numbers(1)])
+    assert "flow 0" in warnings[0] and "never" in warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("shuffle", "seed", "warns"), [(True, None, True), (True, 1, False), (False, None, False)], ids=str
+)
+def test_a_shuffled_shard_without_a_seed_is_pointed_out(shuffle, seed, warns, monkeypatch):
+    warnings = logged_warnings(monkeypatch)
+    flow = df.BatchData(numbers(8, shuffle).shard(0, 2), 2)
+    flow.reset_state()
+    if seed is not None:
+        flow.set_seed(seed)
+    take(flow), take(flow)
+    assert ["overlap" in warning for warning in warnings] == [True] * warns

@@ -30,3 +30,12 @@ def known_length(flow: Any) -> int | None:
 
 def error_limit(value: Any) -> float:
     return value if value == float("inf") else whole_number("max_errors", value, minimum=0)
+
+
+def not_a_path(source: Any) -> Any:
+    """A string is an iterable too, and its letters would pass for datapoints."""
+    if isinstance(source, str | bytes):
+        raise TypeError(
+            f"expected datapoints, but got the text {source!r:.100}; load the file or list the folder first"
+        )
+    return source

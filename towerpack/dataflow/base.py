@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from towerpack.dataflow import passes, state
-from towerpack.dataflow.arguments import whole_number
+from towerpack.dataflow.arguments import not_a_path, whole_number
 from towerpack.dataflow.item_random import call_for_item, item_rng
-from towerpack.dataflow.passes import DataFlowTerminated, resumes, stream
-from towerpack.dataflow.replay import replayed_pass
+from towerpack.dataflow.passes import DataFlowTerminated, never_ends, resumes, stream
+from towerpack.dataflow.replay import items_of, replayed_pass
 from towerpack.dataflow.share import Share
 from towerpack.dataflow.subclassing import UnknownLength, adapt_subclass, adapted
 from towerpack.dataflow.track import (
@@ -22,6 +22,7 @@ from towerpack.dataflow.track import (
     is_replayed,
     seed_pipeline,
     seeded_track,
+    stages_of,
     track_of,
 )
 from towerpack.utils.seeds import check_seed
@@ -142,6 +143,9 @@ class DataFlow:
         """What must be the same for a saved position to mean the same."""
         return type(self).__name__
 
+    def _flow_never_ends(self) -> bool:
+        return False
+
     def _flow_copies(self) -> int:
         """How many differently seeded copies of its input this stage reads."""
         return 1
@@ -203,7 +207,7 @@ class DataFromIterable(DataFlow):
     def __init__(self, iterable: Iterable[Any]) -> None:
         if not (isinstance(iterable, Iterable) or hasattr(iterable, "__getitem__")):
             raise TypeError(f"expected a DataFlow or another iterable, but got {iterable!r:.100}")
-        self._iterable = iterable
+        self._iterable = not_a_path(iterable)
 
     def reset_state(self) -> None:
         if hasattr(self._iterable, "reset_state"):  # a dataflow in all but its base class
@@ -215,7 +219,7 @@ class DataFromIterable(DataFlow):
         return len(self._iterable)  # type: ignore[arg-type]
 
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
-        return replayed_pass(self, lambda: self._iterable, index, last, share)
+        return replayed_pass(self, lambda: items_of(self, self._iterable), index, last, share)
 
 
 def as_flow(source: Any) -> DataFlow:
@@ -234,6 +238,9 @@ class ProxyDataFlow(DataFlow):
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
         return stream(self.ds, index, last, share)
 
+    def _flow_never_ends(self) -> bool:
+        return never_ends(self.ds)
+
 
 class _Shard(ProxyDataFlow):
     def __init__(self, ds: DataFlow, index: int, count: int) -> None:
@@ -246,6 +253,11 @@ class _Shard(ProxyDataFlow):
         return self._share.size_within(len(self.ds))
 
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
+        if self._share.parts > 1 and any(map(_shuffles_by_chance, stages_of(self.ds))):
+            track_of(self).warn_once(
+                f"{self._flow_label()} reads a flow that shuffles with a seed of its own, so the shards of other "
+                "processes overlap with it; call set_seed or fix_rng_seed with one seed in all of them."
+            )
         first = last[1] + 1 if resumes(index, last) else 0
         for ordinal, (item, position) in enumerate(stream(self.ds, index, last and last[2], self._share), first):
             if share.holds(ordinal):
@@ -255,3 +267,8 @@ class _Shard(ProxyDataFlow):
         return f"shard({self._share.part}, {self._share.parts})"
 
     _flow_salt = _flow_label
+
+
+def _shuffles_by_chance(stage: DataFlow) -> bool:
+    track = track_of(stage)
+    return track.by_chance and not track.inputs and getattr(stage, "shuffle", False) is True

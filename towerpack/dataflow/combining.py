@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from towerpack.dataflow.arguments import known_length
 from towerpack.dataflow.base import DataFlow, RNGDataFlow, as_flow
-from towerpack.dataflow.passes import PASS_STRIDE, resumes, stream
+from towerpack.dataflow.passes import PASS_STRIDE, never_ends, resumes, stream
 from towerpack.dataflow.repeating import repeat
 from towerpack.dataflow.share import Share
 from towerpack.dataflow.track import Position, Stream, track_of
+from towerpack.utils import logger
+from towerpack.utils.argtools import log_once
+from towerpack.utils.names import list_names
 
 _CHOICES_PER_DRAW = 1024
 
@@ -38,6 +42,15 @@ class _Combination(RNGDataFlow):
 class ConcatData(_Combination):
     """One flow after the other."""
 
+    def __init__(self, df_lists: Iterable[Any]) -> None:
+        super().__init__(df_lists)
+        for number, flow in enumerate(self.df_lists[:-1]):
+            if never_ends(flow):
+                logger.warning(f"ConcatData never gets past flow {number}, which is endless; wrap it in FixedSizeData.")
+
+    def _flow_never_ends(self) -> bool:
+        return any(map(never_ends, self.df_lists))
+
     def __len__(self) -> int:
         return sum(map(len, self.df_lists))
 
@@ -56,6 +69,9 @@ class JoinData(_Combination):
     def __len__(self) -> int:
         return min(map(len, self.df_lists))
 
+    def _flow_never_ends(self) -> bool:
+        return all(map(never_ends, self.df_lists))
+
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
         ordinal = last[1] if resumes(index, last) else -1
         inputs = zip(self.df_lists, self._flow_positions(last), strict=True)
@@ -69,7 +85,11 @@ def _joined(datapoints: tuple[Any, ...]) -> Any:
     if all(isinstance(datapoint, list | tuple) for datapoint in datapoints):
         return [component for datapoint in datapoints for component in datapoint]
     if all(isinstance(datapoint, Mapping) for datapoint in datapoints):
-        return {key: component for datapoint in datapoints for key, component in datapoint.items()}
+        joined = {key: component for datapoint in datapoints for key, component in datapoint.items()}
+        if len(joined) < sum(map(len, datapoints)):
+            shared = list_names(key for key in joined if sum(key in datapoint for datapoint in datapoints) > 1)
+            log_once(f"Several flows of JoinData have {shared}, and only the last one's is kept; rename it.", "warning")
+        return joined
     kinds = ", ".join(type(datapoint).__name__ for datapoint in datapoints)
     raise TypeError(f"JoinData got datapoints of the types {kinds}; all must be lists or tuples, or all dicts")
 
@@ -132,9 +152,15 @@ class RandomChooseData(_Combination):
             positions[choices[place]] = pair[1]
             yield pair[0], (index, ordinal, tuple(positions))
 
+    def _flow_never_ends(self) -> bool:
+        return True
+
     def _flow_label(self) -> str:
         return f"RandomChooseData({self._probabilities.round(6).tolist()})"
 
 
 def _is_weighted(entry: Any) -> bool:
-    return isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[0], DataFlow)
+    if not (isinstance(entry, tuple | list) and len(entry) == 2):
+        return False
+    is_iterable = isinstance(entry[0], Iterable) or hasattr(entry[0], "__len__")
+    return isinstance(entry[0], DataFlow) or (is_iterable and isinstance(entry[1], Real))

@@ -15,8 +15,6 @@ from towerpack.dataflow.imgaug._arrays import check_image
 from towerpack.dataflow.mapping import MapData
 from towerpack.utils.fs import StrPath
 
-__all__ = ["AugmentImageComponent", "AugmentImageComponents", "AugmentImageCoordinates", "ImageFromFile"]
-
 Augmentors = ImageAugmentor | Iterable[ImageAugmentor]
 
 

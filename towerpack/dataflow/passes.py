@@ -62,6 +62,12 @@ def _start_all(flow: DataFlow) -> None:
             stage.reset_state()
 
 
+def never_ends(flow: Any) -> bool:
+    """Whether a pass is known to be endless. Of a flow with its own `__iter__` that is never known."""
+    is_built_in = hasattr(flow, "_flow_never_ends") and not hasattr(type(flow).__iter__, "_flow_written_by_user")
+    return is_built_in and flow._flow_never_ends()
+
+
 def resumes(index: int, last: Position) -> bool:
     return last is not None and last[0] == index
 

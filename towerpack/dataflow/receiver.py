@@ -22,7 +22,9 @@ ANNOUNCED_ABOVE = 2**20
 ANNOUNCEMENT = struct.Struct("<4sQ")
 ANNOUNCEMENT_MAGIC = b"TPK\xff"
 _ENCRYPTION_BYTES = 64
-_EVENTS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+# Which of the two comes depends on whether this end or the other is the first to notice a mismatch.
+_HANDSHAKE_FAILED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+_EVENTS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | _HANDSHAKE_FAILED
 
 
 class _SenderKeys:
@@ -141,8 +143,10 @@ class Receiver:
         self._next_look = time.monotonic() + POLL_SECONDS
         while self._events.poll(0):
             event = recv_monitor_message(self._events)["event"]
-            if event == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
-                log_once("RemoteDataZMQ refused a connection: only one end has keys, or they do not match.", "warning")
+            if event & _HANDSHAKE_FAILED:
+                log_once(
+                    "A handshake with RemoteDataZMQ failed; perhaps only one end has keys, or they differ.", "warning"
+                )
             elif event == zmq.EVENT_CONNECT_RETRIED:
                 self._hung_up = max(self._hung_up - 1, 0)
             else:

@@ -146,6 +146,9 @@ class RemoteDataZMQ(DataFlow):
         if track.resource is None or not track.resource.usable:
             track.resource = Receiver(self._addresses, self._bind, self._hwm, self._max_bytes, self._keys)
 
+    def _flow_never_ends(self) -> bool:
+        return True
+
     def _flow_would_wait(self) -> bool:
         receiver = track_of(self).resource
         return receiver is None or not receiver.has_message()

@@ -90,6 +90,9 @@ class RepeatedData(ProxyDataFlow):
             ordinal = share.after(ordinal)
             yield item, (index, ordinal, position)
 
+    def _flow_never_ends(self) -> bool:
+        return self.num == -1 or (self.num > 0 and super()._flow_never_ends())
+
     def _flow_label(self) -> str:
         return f"RepeatedData({self.num})"
 
@@ -119,6 +122,9 @@ class FixedSizeData(ProxyDataFlow):
         while ordinal < self._size and (pair := next(items, None)):
             yield pair[0], (index, ordinal, pair[1])
             ordinal = share.after(ordinal)
+
+    def _flow_never_ends(self) -> bool:
+        return False
 
     def _flow_label(self) -> str:
         return f"FixedSizeData({self._size}, keep_state={self._keep_state})"

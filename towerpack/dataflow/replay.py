@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +52,20 @@ def replayed_pass(flow: DataFlow, produce: Callable[[], Any], index: int, last: 
                 yield item, (index, ordinal, origin)
     if ordinal + 1 < first:
         _report(flow, f"ended pass {index} after {ordinal + 1} datapoints, but the saved run had read {first}")
+
+
+def items_of(flow: DataFlow, source: Any) -> Iterable[Any]:
+    """One pass over `source`. Among other flows, an iterator that is used up would go unnoticed."""
+    track = track_of(flow)
+    if not isinstance(source, Iterator) or track.passes_run == 1:
+        return source
+    head = list(islice(items := iter(source), 1))
+    if not head:
+        track.warn_once(
+            f"{type(flow).__name__} has a {type(source).__name__}, which can be read only once, so it adds nothing to "
+            "later passes; give DataFromGenerator a function that makes it."
+        )
+    return chain(head, items)
 
 
 def _items(track: Track, produce: Callable[[], Any], index: int, start: int = 0) -> Generator[Any, None, None]:

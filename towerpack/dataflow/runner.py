@@ -190,6 +190,9 @@ class MultiProcessRunnerZMQ(ProxyDataFlow):
             for copy in copies:
                 copy.abandon()
 
+    def _flow_never_ends(self) -> bool:
+        return known_length(self.ds) is None
+
     def _flow_label(self) -> str:
         return "runner"
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from towerpack.dataflow.arguments import whole_number
+from towerpack.dataflow.arguments import not_a_path, whole_number
 from towerpack.dataflow.base import DataFlow, DataFlowTerminated, IndexedDataFlow
 from towerpack.dataflow.item_random import call_for_item
 from towerpack.dataflow.passes import resource_of, resumes
-from towerpack.dataflow.replay import replayed_pass
+from towerpack.dataflow.replay import items_of, replayed_pass
 from towerpack.dataflow.share import Share
 from towerpack.dataflow.track import Position, Stream, track_of
 from towerpack.dataflow.waiting import POLL_SECONDS, Wait
@@ -23,7 +23,7 @@ class DataFromList(IndexedDataFlow):
     def __init__(self, lst: Sequence[Any], shuffle: bool = True) -> None:
         if not (hasattr(lst, "__len__") and hasattr(lst, "__getitem__")):
             raise TypeError(f"DataFromList needs len() and [i], which {type(lst).__name__} lacks; use DataFromIterable")
-        self.lst = lst
+        self.lst = not_a_path(lst)
         self.shuffle = shuffle
 
     def __len__(self) -> int:
@@ -43,14 +43,14 @@ class DataFromGenerator(DataFlow):
     def __init__(self, gen: Callable[[], Iterable[Any]] | Iterable[Any]) -> None:
         if not (callable(gen) or isinstance(gen, Iterable)):
             raise TypeError(f"gen must be an iterable or a function that returns one, but is {gen!r:.100}")
-        self._gen = gen
+        self._gen = not_a_path(gen)
 
     def __len__(self) -> int:
         return len(self._gen) if hasattr(self._gen, "__len__") else super().__len__()  # type: ignore[arg-type]
 
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
         gen = self._gen
-        return replayed_pass(self, gen if callable(gen) else lambda: gen, index, last, share)
+        return replayed_pass(self, gen if callable(gen) else lambda: items_of(self, gen), index, last, share)
 
 
 class FakeData(IndexedDataFlow):
@@ -119,6 +119,9 @@ class DataFromQueue(DataFlow):
             # No other reader sees what this one takes, so a shard keeps it all.
             ordinal = share.after(ordinal)
             yield self._take(closed), (index, ordinal)
+
+    def _flow_never_ends(self) -> bool:
+        return True
 
     def _flow_would_wait(self) -> bool:
         return self.queue.empty()

@@ -47,13 +47,23 @@ def _stack(column: Sequence[Any], name: str, pad_value: Any) -> Any:
         batch = np.asarray(column)
     except ValueError:
         return _pad([np.asarray(value) for value in column], name, pad_value)
+    if batch.dtype.kind in "SU" and any(map(_holds_numbers, column)):
+        raise ValueError(f"cannot batch {name}: it mixes text and numbers; convert them to one kind")
     # Python's numbers become 32 bits wide, as models expect, unless that would change an integer.
     if type(column[0]) in (int, float):
+        if batch.dtype == np.float64 and all(type(value) is int for value in column):  # some are beyond int64
+            if min(column) < 0:
+                raise ValueError(f"cannot batch {name}: no integer type holds both {min(column)} and {max(column)}")
+            return np.array(column, np.uint64)
         if batch.dtype == np.float64:
             return batch.astype(np.float32)
         if batch.dtype == np.int64 and _INT32.min <= batch.min() and batch.max() <= _INT32.max:
             return batch.astype(np.int32)
     return batch
+
+
+def _holds_numbers(value: Any) -> bool:
+    return not isinstance(value, str | bytes) and np.size(value) > 0 and np.asarray(value).dtype.kind in "biufc"
 
 
 def _pad(arrays: list[np.ndarray], name: str, pad_value: Any) -> np.ndarray:

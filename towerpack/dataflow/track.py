@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from towerpack.utils import logger
 from towerpack.utils.seeds import derive_seed, fixed_seed, fresh_seed
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Track:
 
     def __init__(self) -> None:
         self.seed: int | None = None
+        self.by_chance = False  # nobody chose the seed, so another process has another
         self.stage = 0
         self.inputs: tuple[DataFlow, ...] = ()
         self.adopted = False  # made by the code of another flow while that ran, so no part of its saved state
@@ -53,6 +55,7 @@ class Track:
         self.nested_passes = 0
         self.adoptions = 0
         self.inexact: str | None = None
+        self.warnings: set[str] = set()
         self.kept: Any = None  # what the stage carries from one pass into the next
         self.header: dict[str, Any] | None = None
 
@@ -76,6 +79,11 @@ class Track:
         self.rng_labels = labels
         if self.rng is not None:
             self.rng.seed(divmod(self.key("rng", *labels), 2**32))
+
+    def warn_once(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.add(message)
+            logger.warning(message)
 
     def __getstate__(self) -> dict[str, Any]:
         local = dict.fromkeys(["resource", "kept", "clock"])
@@ -145,11 +153,13 @@ def seeded_track(flow: DataFlow) -> Track:
             seed: int | None = outer.key("adopted", outer.current_pass, outer.adoptions)
         else:
             seed = fixed_seed()
-        seed_pipeline(flow, fresh_seed() if seed is None else seed, overwrite=False)
+        seed_pipeline(flow, fresh_seed() if seed is None else seed, overwrite=False, by_chance=seed is None)
     return track
 
 
-def seed_pipeline(flow: DataFlow, seed: int, *, overwrite: bool, downstream: tuple[int, ...] = ()) -> None:
+def seed_pipeline(
+    flow: DataFlow, seed: int, *, overwrite: bool, by_chance: bool = False, downstream: tuple[int, ...] = ()
+) -> None:
     """Find the stages behind `flow`, seed them and rewind them.
 
     A stage is identified by what lies upstream of it, so adding a stage leaves the earlier ones' draws alone.
@@ -167,17 +177,20 @@ def seed_pipeline(flow: DataFlow, seed: int, *, overwrite: bool, downstream: tup
             track_of(held).seed = None
     for branch, upstream in enumerate(inputs):
         branch_seed = derive_seed(seed, "branch", branch) if branch else seed
-        seed_pipeline(upstream, branch_seed, overwrite=overwrite, downstream=(*downstream, id(flow)))
+        seed_pipeline(
+            upstream, branch_seed, overwrite=overwrite, by_chance=by_chance, downstream=(*downstream, id(flow))
+        )
     track.inputs = tuple(inputs)
     track.stage = derive_seed(flow._flow_salt(), *(track_of(upstream).stage for upstream in inputs))
     seed_stage(flow, seed)
+    track.by_chance = by_chance
 
 
 def seed_stage(flow: DataFlow, seed: int) -> None:
     track = track_of(flow)
     if seed != track.seed and is_replayed(flow):
         track.ready = False  # its reset_state() may have drawn from the old seed
-    track.seed = seed
+    track.seed, track.by_chance = seed, False
     track.rewind()
     track.reseed_rng()
 

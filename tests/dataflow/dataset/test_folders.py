@@ -38,6 +38,8 @@ def test_labels_agree_between_splits_and_file_systems(tmp_path):
     assert listed(dataset.ImageFolder(tmp_path / "val", classes=classes, decode=False)) == [("c.png", 1)]
     with pytest.raises(ValueError, match="'fall'.*not in `classes`"):
         dataset.ImageFolder(tmp_path / "train", classes=classes[1:])
+    with pytest.raises(ValueError, match="'fall' more than once"):
+        dataset.ImageFolder(tmp_path / "train", classes=[*classes, "fall"])
     with pytest.raises(FileNotFoundError, match="no images in subfolders"):
         dataset.ImageFolder(tmp_path / "train/fall")
 

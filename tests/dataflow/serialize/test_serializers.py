@@ -156,3 +156,10 @@ def test_tensorpacks_lmdb_files(encoding):
     images, classes, names = zip(*load(SAMPLES / f"tensorpack-{encoding}.lmdb"), strict=True)
     assert classes == (9, 2, 1, 1, 6, 1, 4, 6, 5, 7) and names == tuple(f"item-{n}" for n in range(10))
     assert (images[0].shape, images[0].dtype, images[0].sum()) == ((28, 28), np.uint8, 33456)
+
+
+def test_an_endless_flow_is_refused_before_it_fills_the_disk(path):
+    endless = dataflow.MapData(dataflow.RepeatedData(items(1), -1), lambda datapoint: pytest.fail("it is being saved"))
+    with pytest.raises(ValueError, match="never ends"):
+        save(endless, path)
+    assert not list(path.parent.iterdir())

@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -94,6 +95,8 @@ class ImageFolder(IndexedDataFlow):
                 f"{root} has no images in subfolders; arrange them as CLASS/IMAGE.jpg, or use ImageFromFile"
             )
         self.classes = list(files) if classes is None else [_composed(name) for name in classes]
+        if repeated := [name for name, count in Counter(self.classes).items() if count > 1]:
+            raise ValueError(f"`classes` lists {repeated[0]!r} more than once, so its images would get several labels")
         if unknown := [name for name, paths in files.items() if paths and name not in self.classes]:
             raise ValueError(f"{root} has the folders {unknown}, which are not in `classes`; add or remove them")
         if classes is None and (empty := [name for name, paths in files.items() if not paths]):

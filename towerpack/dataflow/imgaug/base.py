@@ -15,8 +15,6 @@ from towerpack.dataflow.item_random import item_rng
 from towerpack.dataflow.track import running
 from towerpack.utils.seeds import derive_seed, fixed_seed, fresh_seed
 
-__all__ = ["Augmentor", "ImageAugmentor", "PhotometricAugmentor", "TransformAugmentorBase"]
-
 
 class ImageAugmentor(Parameterized):
     """Draws a random `Transform` for an image.

@@ -22,8 +22,6 @@ from towerpack.dataflow.imgaug._levels import (
 from towerpack.dataflow.imgaug.base import PhotometricAugmentor
 from towerpack.utils.extras import require
 
-__all__ = ["Brightness", "BrightnessScale", "Contrast", "Gamma", "Hue", "Lighting", "Saturation"]
-
 
 class Brightness(PhotometricAugmentor):
     """Adds a number between `-delta` and `delta`."""

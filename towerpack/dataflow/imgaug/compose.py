@@ -10,8 +10,6 @@ from towerpack.dataflow.imgaug._randomness import draw_with
 from towerpack.dataflow.imgaug.base import ImageAugmentor
 from towerpack.dataflow.imgaug.transform import ArrayFunc, NoOpTransform, Transform, TransformFactory, TransformList
 
-__all__ = ["AugmentorList", "Identity", "MapImage", "RandomApplyAug", "RandomChooseAug", "RandomOrderAug"]
-
 
 class _DrawnInTurn(TransformList):
     """The transform of several augmentors. Each draws for the output of the one before, so drawing means augmenting.

@@ -9,8 +9,6 @@ from towerpack.dataflow.imgaug._levels import luminance
 from towerpack.dataflow.imgaug.base import PhotometricAugmentor
 from towerpack.utils.extras import require
 
-__all__ = ["Clip", "ColorSpace", "Grayscale", "MeanVarianceNormalize", "MinMaxNormalize", "ToFloat32", "ToUint8"]
-
 
 class ColorSpace(PhotometricAugmentor):
     """`cv2.cvtColor` with `mode`. `keepdims` leaves a one-channel result its channel axis."""

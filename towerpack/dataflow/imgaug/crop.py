@@ -13,8 +13,6 @@ from towerpack.dataflow.imgaug.spatial_transforms import CropTransform, ResizeTr
 from towerpack.dataflow.imgaug.transform import PhotometricTransform, Transform
 from towerpack.utils.argtools import log_once
 
-__all__ = ["CenterCrop", "GoogleNetRandomCropAndResize", "RandomCrop", "RandomCropRandomShape", "RandomCutout"]
-
 
 def _slack(augmentor: ImageAugmentor, img: np.ndarray, h: int, w: int) -> tuple[int, int]:
     """How many rows and columns of `img` an `h` by `w` window leaves over."""

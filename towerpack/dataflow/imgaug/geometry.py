@@ -14,8 +14,6 @@ from towerpack.dataflow.imgaug.base import ImageAugmentor
 from towerpack.dataflow.imgaug.spatial_transforms import FlipTransform, TransposeTransform, WarpAffineTransform
 from towerpack.dataflow.imgaug.transform import NoOpTransform, Transform
 
-__all__ = ["Affine", "Flip", "Rotation", "RotationAndCropValid", "Shift", "Transpose"]
-
 Colour = float | Sequence[float]
 
 

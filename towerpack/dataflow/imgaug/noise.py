@@ -17,8 +17,6 @@ from towerpack.dataflow.imgaug._levels import check_colour, is_grey, restore_typ
 from towerpack.dataflow.imgaug.base import PhotometricAugmentor
 from towerpack.utils.extras import require
 
-__all__ = ["GaussianBlur", "GaussianNoise", "JpegNoise", "SaltPepperNoise"]
-
 
 class GaussianBlur(PhotometricAugmentor):
     """Blurs with a kernel of side 2k + 1, for k in [low, high) of `size_range`, and a sigma from `sigma_range`.

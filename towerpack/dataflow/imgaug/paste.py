@@ -10,8 +10,6 @@ from towerpack.dataflow.imgaug._parameters import Parameterized
 from towerpack.dataflow.imgaug.base import ImageAugmentor
 from towerpack.dataflow.imgaug.transform import Transform
 
-__all__ = ["BackgroundFiller", "CenterPaste", "ConstantBackgroundFiller", "RandomPaste"]
-
 
 class BackgroundFiller(Parameterized):
     """Makes the background for a paste. A subclass defines `_fill`."""

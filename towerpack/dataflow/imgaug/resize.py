@@ -10,8 +10,6 @@ from towerpack.dataflow.imgaug.spatial_transforms import ResizeTransform
 from towerpack.dataflow.imgaug.transform import NoOpTransform, Transform
 from towerpack.utils.argtools import log_once
 
-__all__ = ["RandomResize", "Resize", "ResizeShortestEdge"]
-
 
 class Resize(ImageAugmentor):
     """Resizes to `shape`, a side or (height, width)."""

@@ -14,8 +14,6 @@ from towerpack.dataflow.imgaug._arrays import (
 from towerpack.dataflow.imgaug.transform import Transform
 from towerpack.utils.extras import require
 
-__all__ = ["CropTransform", "FlipTransform", "ResizeTransform", "TransposeTransform", "WarpAffineTransform"]
-
 
 class CropTransform(Transform):
     """Cuts out `h` by `w` pixels, from row `y0` and column `x0`."""

@@ -8,8 +8,6 @@ import numpy as np
 from towerpack.dataflow.imgaug._arrays import as_points
 from towerpack.dataflow.imgaug._parameters import Parameterized
 
-__all__ = ["NoOpTransform", "PhotometricTransform", "Transform", "TransformFactory", "TransformList"]
-
 ArrayFunc = Callable[[np.ndarray], np.ndarray]
 
 

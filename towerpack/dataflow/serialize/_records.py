@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from towerpack.dataflow.arguments import known_length, not_a_path
+from towerpack.dataflow.passes import never_ends
 from towerpack.dataflow.serialize.codec import dumps, loads
 from towerpack.utils.fs import StrPath, atomic_path
 from towerpack.utils.utils import get_tqdm
@@ -27,12 +29,14 @@ def new_file(path: Path) -> Iterator[Path]:
 
 def one_pass(df: Iterable[Any]) -> Iterator[Any]:
     """The datapoints of a dataflow or any iterable, with a progress bar."""
+    if never_ends(not_a_path(df)):
+        raise ValueError(
+            f"a pass of this {type(df).__name__} never ends, so it cannot be saved; wrap it in FixedSizeData, or give "
+            "a parallel map strict=True"
+        )
     if hasattr(df, "reset_state"):
         df.reset_state()
-    total = None
-    with suppress(TypeError, NotImplementedError):
-        total = len(df)  # type: ignore[arg-type]
-    with get_tqdm(total=total, delay=1) as progress:
+    with get_tqdm(total=known_length(df), delay=1) as progress:
         for datapoint in df:
             yield datapoint
             progress.update()

@@ -19,10 +19,16 @@ from towerpack.dataflow.workers import child
 from towerpack.dataflow.workers.channel import Link
 
 _START_VARIABLE = "TOWERPACK_START_METHOD"
-_BOOTSTRAP = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]);"
-    "from towerpack.dataflow.workers.child import run_spawned; run_spawned()"
-)
+_BOOTSTRAP = """
+import json, sys
+sys.path[:] = json.loads(sys.argv[1])
+{preamble}
+from towerpack.dataflow.workers.child import run_spawned
+run_spawned()
+"""
+
+#: Python code that each worker that is a new interpreter runs before it unpickles its work.
+preamble = ""
 
 # The write ends of this process's lifelines. A worker dies when its own closes, so no other process may hold one.
 _lifelines: set[int] = set()
@@ -122,8 +128,9 @@ class Process:
         with tempfile.TemporaryFile() as stdin:  # not the command line, where anyone could read the secret
             stdin.write(json.dumps(setup, default=str).encode())
             stdin.seek(0)
+            code = _BOOTSTRAP.format(preamble=preamble)
             self._popen = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps([str(folder) for folder in sys.path])],
+                [sys.executable, "-P", "-c", code, json.dumps([str(folder) for folder in sys.path])],
                 stdin=stdin,
                 env={**os.environ, **child.ONE_THREAD},
                 pass_fds=[descriptor for descriptor in descriptors if descriptor is not None],
