@@ -67,6 +67,38 @@ time.sleep(100)
     assert launcher.returncode == 128 + number
 
 
+def test_after_ctrl_c_the_chief_has_all_the_time_it_needs_to_save(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(local_ranks, "_TO_EXPLAIN", 0)
+    monkeypatch.setattr(local_ranks, "_TO_EXIT", 0)
+    body = """
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    (folder / f"up{rank}").touch()
+    while rank == 0 and not (folder / "up1").exists():
+        time.sleep(0.01)
+    if rank == 0:
+        os.kill(os.getppid(), signal.SIGINT)
+    time.sleep(100)
+finally:  # Python then ends by the signal, not with a status
+    time.sleep(0.5 * (rank == 0))
+    print("saved")
+"""
+    assert main(["launch", "-n", "2", script(tmp_path, body)]) == 130
+    assert "[rank 0] saved" in capfd.readouterr().out
+
+
+def test_a_signal_while_ranks_start_leaves_none_waiting_for_the_others(tmp_path, monkeypatch):
+    start = local_ranks._start
+
+    def start_after_a_signal(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        return start(*arguments)
+
+    monkeypatch.setattr(local_ranks, "_start", start_after_a_signal)
+    assert main(["launch", "-n", "2", script(tmp_path, "time.sleep(5); (folder / 'waited').touch()")]) == 143
+    assert not (tmp_path / "waited").exists()
+
+
 @pytest.mark.parametrize("arguments", [["-n", "0", "x.py"], ["-n", "2"], ["-n", "2", "missing.py"]])
 def test_mistakes(arguments, capsys):
     assert main(["launch", *arguments]) == 1

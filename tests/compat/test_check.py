@@ -85,6 +85,25 @@ def test_notebooks_are_reported_by_cell(check, tmp_path):
     assert check(tmp_path)[1][0].startswith(f"{tmp_path / 'a.ipynb'}, cell 3:2: tf.contrib.opt is not supported")
 
 
+@pytest.mark.parametrize(
+    ("cell", "is_read"),
+    [
+        ("print('%d'\n      % 1)", True),
+        ("%cd data\nsame = (1\n        != 2\n        % 3)", True),
+        ("!pip install a \\\n    b==1 c", True),
+        ("tf.nn.relu?\n??tf.nn", True),
+        ("\n%%bash\nls -l /", True),
+        ("print 'x'", False),
+    ],
+)
+def test_no_cell_hides_a_notebooks_other_problems(check, tmp_path, cell, is_read):
+    cells = ["import tensorflow as tf", cell, "tf.contrib.opt"]
+    (tmp_path / "a.ipynb").write_text(json.dumps({"cells": [{"cell_type": "code", "source": one} for one in cells]}))
+    *unread, last, _ = check(tmp_path)[1]
+    assert "cell 3:1: tf.contrib.opt" in last
+    assert ["cell 2:1: not checked" in line for line in unread] == [True] * (not is_read)
+
+
 def test_files_that_cannot_be_read_are_problems_and_bundled_copies_are_skipped(check, tmp_path):
     files = {
         "a.py": b"\nprint 'x'",

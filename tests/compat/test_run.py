@@ -59,9 +59,20 @@ def test_a_failure_shows_the_programs_traceback(tmp_path):
     assert "import_for_caller" not in finished.stderr
 
 
+def test_the_programs_own_broken_pipe_is_not_hushed(tmp_path):
+    write(tmp_path / "train.py", "raise BrokenPipeError('ffmpeg has gone')")
+    finished = towerpack_run("train.py", cwd=tmp_path)
+    assert finished.returncode == 1 and "ffmpeg has gone" in finished.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [([], "name the program"), (["absent.py"], "no file 'absent.py'"), (["--program", "a.b", __file__], "'a.b'")],
+    [
+        ([], "name the program"),
+        (["absent.py"], "no file 'absent.py'"),
+        (["train.ipynb"], "first cell"),
+        (["--program", "a.b", __file__], "'a.b'"),
+    ],
 )
 def test_wrong_command_lines(arguments, message, capsys):
     assert main(["run", *arguments]) == 1

@@ -37,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"towerpack {args.subcommand}: error: {error}", file=sys.stderr)
         return 1
     except BrokenPipeError:
+        if args.subcommand == "run":  # any pipe of the program's may be meant
+            raise
         # The reader, such as `head`, has left; without this Python complains when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

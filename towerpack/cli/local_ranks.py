@@ -47,6 +47,8 @@ def _attempt(command: Sequence[str], ranks: int, processes: list[subprocess.Pope
         for rank in range(ranks):
             config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}})
             processes.append(_start(command, {**os.environ, "TF_CONFIG": config, "PYTHONUNBUFFERED": "1"}))
+        if signals:  # some ranks missed it, and would wait for the others; none has trained yet
+            return 0
         relays = [
             threading.Thread(target=_relay, args=(pipe, stream, f"[rank {rank}] ".encode()), daemon=True)
             for rank, process in enumerate(processes)
@@ -72,7 +74,8 @@ def _wait(processes: Sequence[subprocess.Popen[bytes]], signals: list[int]) -> i
         codes = [process.poll() for process in processes]
         failures = [(rank, code) for rank, code in enumerate(codes) if code]
         # After a signal each rank ends in its own time, since the chief has to save.
-        failures = [(rank, code) for rank, code in failures if code - 128 not in signals]
+        # Python answers Ctrl-C by killing itself with that signal, not with a status.
+        failures = [(rank, code) for rank, code in failures if code - 128 not in signals and -code not in signals]
         if failures and failed_at is None:
             rank, code = failures[0]
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"

@@ -32,6 +32,8 @@ def run(args: argparse.Namespace) -> None:
         if not package.isidentifier() or importlib.util.find_spec(package) is None:
             raise CommandError(f"there is no module {target!r}; run this in the folder that holds its package")
         programs = programs if package in args.library else [*programs, package]
+    elif target.endswith(".ipynb"):
+        raise CommandError(f"{target} is a notebook; call towerpack.compat.install() in its first cell instead")
     elif not os.path.exists(target):
         raise CommandError(f"there is no file {target!r}; give the path of a Python script, or -m and a module")
     with reporting_bad_input():

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -22,7 +22,9 @@ from towerpack.utils.names import suggest
 _MOST_BYTES = {".py": 2**22, ".ipynb": 2**27}
 _SKIPPED_FOLDERS = frozenset({"__pycache__", "site-packages", "node_modules", *old_modules.REPLACED_PACKAGES})
 _PACKAGES = frozenset({"tensorflow", *old_modules.REPLACED_PACKAGES})
-_MAGIC = re.compile(r"^(\s*)(?:\w+\s*=\s*)?[%!].*", re.MULTILINE)
+# IPython's lines: magics and shell commands, which a backslash continues, and requests for help.
+_MAGIC = re.compile(r"^([ \t]*)(?:(?:\w+ *= *)?(?:%+\w|!(?!=))(?:.*\\\n)*.*|\?+[\w.]+|[\w.]+\?+ *$)", re.MULTILINE)
+_LINES_APART = max(_MOST_BYTES.values()) + 2
 
 
 class Finding(NamedTuple):
@@ -50,46 +52,53 @@ def _is_skipped(folder: Path) -> bool:
 
 def check_file(path: Path) -> list[Finding]:
     try:
-        source, places = _read(path)
+        sources = _read(path)
     except (OSError, ValueError, RecursionError) as error:
         return [Finding(str(path), 1, f"not checked: {error}")]
+    # The cells share one namespace, so they become one tree, in which each has its own range of line numbers.
+    places, tree = list(sources), ast.Module([], [])
+    found: set[tuple[int, str]] = set()
+    for number, source in enumerate(sources.values()):
+        first = number * _LINES_APART
+        try:
+            tree.body += ast.increment_lineno(_parse(source), first).body
+        except SyntaxError as error:
+            problem = f"not checked, as it is not Python 3 in UTF-8: {error.msg}; convert it"
+            found.add((first + (error.lineno or 1), problem))
+        except (ValueError, RecursionError, MemoryError) as error:
+            found.add((first + 1, f"not checked, as Python cannot read it: {error}"))
+    found |= {(use.line, problem) for use in find_uses(tree, _PACKAGES, _star_names) for problem in _problems(use)}
+    return [Finding(places[line // _LINES_APART], line % _LINES_APART, problem) for line, problem in sorted(found)]
 
-    def finding(line: int, problem: str) -> Finding:
-        cell, line = places[min(line, len(places)) - 1] if places else ("", line)
-        return Finding(f"{path}{cell}", line, problem)
 
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about the escapes in old regular expressions
-            tree = ast.parse(source)
-    except SyntaxError as error:
-        return [finding(error.lineno or 1, f"not checked, as it is not Python 3 in UTF-8: {error.msg}; convert it")]
-    except (ValueError, RecursionError, MemoryError) as error:
-        return [finding(1, f"not checked, as Python cannot read it: {error}")]
-    found = {(use.line, problem) for use in find_uses(tree, _PACKAGES, _star_names) for problem in _problems(use)}
-    return [finding(line, problem) for line, problem in sorted(found)]
+def _parse(source: bytes | str) -> ast.Module:
+    """A file's bytes, or a cell's text."""
+    with warnings.catch_warnings(action="ignore"):  # about the escapes in old regular expressions
+        try:
+            return ast.parse(source)
+        except SyntaxError:
+            if isinstance(source, bytes):
+                raise
+        return ast.parse(_MAGIC.sub(lambda line: line[1] + "pass" + "\n" * line[0].count("\n"), source))
 
 
-def _read(path: Path) -> tuple[bytes | str, list[tuple[str, int]]]:
-    """The source, and for a notebook, each line's cell and number there."""
+def _read(path: Path) -> Mapping[str, bytes | str]:
+    """The source of a script, or of each of a notebook's Python cells, by its place."""
     limit = _MOST_BYTES.get(path.suffix, _MOST_BYTES[".py"])
     with open(path, "rb") as file:
         content = file.read(limit + 1)
     if len(content) > limit:
         raise ValueError(f"it is larger than {limit >> 20} MiB")
     if path.suffix != ".ipynb":
-        return content, []
-    lines: list[str] = []
-    places: list[tuple[str, int]] = []
+        return {str(path): content}
     try:
-        for number, cell in enumerate(json.loads(content)["cells"], 1):
-            text = "".join(cell["source"])
-            if cell["cell_type"] == "code" and not re.match(r"%%(?!time|capture)", text):
-                own = _MAGIC.sub(r"\1pass", text).split("\n")
-                lines += own
-                places += [(f", cell {number}", line + 1) for line in range(len(own))]
+        return {
+            f"{path}, cell {number}": text
+            for number, cell in enumerate(json.loads(content)["cells"], 1)
+            if cell["cell_type"] == "code" and not re.match(r"\s*%%(?!time|capture)", text := "".join(cell["source"]))
+        }
     except (KeyError, TypeError):
         raise ValueError("it is not a notebook of format 4") from None
-    return "\n".join(lines), places
 
 
 def _star_names(module: str) -> list[str]:

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from towerpack.compat import core_changes, imports, old_modules, old_python, origins, tf1_mode
+from towerpack.compat import imports, old_modules, old_python, origins, tf1_mode
+from towerpack.dataflow.workers import process
 from towerpack.utils.argtools import log_once
 
 
@@ -21,7 +22,7 @@ def install(*, programs: Iterable[str] = (), libraries: Iterable[str] = ()) -> N
         libraries: top-level packages that should get the real module, wherever they are.
     """
     origins.declare(programs, libraries)
-    core_changes.start_workers_with(_worker_statement())
+    process.preamble = _worker_statement()
     if tf1_mode.is_wanted():
         return
     if getattr(sys.modules.get("__main__"), "tf", False) is sys.modules.get("tensorflow"):

@@ -5,7 +5,9 @@ import sys
 import warnings
 from typing import Any
 
-from towerpack.compat import core_changes
+import numpy as np
+
+from towerpack.utils.argtools import log_once
 
 _wanted = _applied = False
 
@@ -26,6 +28,7 @@ def apply_if_wanted() -> None:
     if _applied or not _wanted or not hasattr(sys.modules.get("tensorflow"), "compat"):
         return
     _applied = True
+    from towerpack.tfutils import feeding
     import tensorflow as tf
 
     tf.get_logger().addFilter(_is_news)
@@ -34,7 +37,17 @@ def apply_if_wanted() -> None:
     for method in ("assign", "assign_add", "assign_sub"):
         setattr(tf.Tensor, method, _method_of_references(method, getattr(tf.compat.v1, method)))
     _hide_dimensions_from_towerpack(tf)
-    core_changes.let_floats_feed_integer_inputs()
+    feeding.before_cast = _floats_as_integers
+
+
+def _floats_as_integers(array: np.ndarray, dtype: np.dtype, expected: str) -> np.ndarray:
+    """TensorFlow 1 truncated them, and FakeData's labels rely on that. What does not fit remains an error."""
+    if not (array.dtype.kind == "f" and dtype.kind in "iub" and (np.abs(array, dtype=np.float64) < 2**63).all()):
+        return array
+    whole = array.astype(bool if dtype.kind == "b" else np.int64)
+    if (whole != array).any():
+        log_once(f"The {expected}, but gets fractions; they are cast, as in Tensorpack.", "warning")
+    return np.asarray(whole)
 
 
 def _hide_dimensions_from_towerpack(tf: Any) -> None:

@@ -11,6 +11,9 @@ import tensorflow as tf
 # Which kinds of NumPy dtype may become which. Floats never become integers: that would hide a mix-up.
 _ACCEPTED_KINDS = {"f": "fiubV", "V": "fiubV", "c": "cfiub", "i": "iub", "u": "iub", "b": "iub"}
 
+#: Applied to a value before it is cast, as `before_cast(array, dtype, expected)`. Old programs need other rules.
+before_cast: Callable[[np.ndarray, np.dtype, str], np.ndarray] | None = None
+
 
 def check_signature(specs: Iterable[Any], owner: str) -> list[tf.TensorSpec]:
     """Named TensorSpecs, from TensorSpecs or placeholders. One without a name is called 'input_N'."""
@@ -58,7 +61,7 @@ def make_converter(spec: tf.TensorSpec, owner: str) -> Callable[[Any], np.ndarra
             last_good_shape = array.shape
         if array.dtype == dtype and dtype.kind != "O":
             return array
-        return _cast(array, dtype, expected)
+        return _cast(before_cast(array, dtype, expected) if before_cast else array, dtype, expected)
 
     return convert
 
