@@ -243,6 +243,32 @@ def test_what_cannot_work_is_refused(net, message):
     assert keras.Layer.__call__ is call
 
 
+def test_a_variable_may_start_from_an_eager_tensor():
+    class Gain(layers.Layer):
+        def build(self, shape):
+            self.gain = keras.Variable(keras.ops.arange(3.0), name="gain")
+
+        def call(self, x):
+            return x[:, :3] * self.gain
+
+    assert weights(train(Model(Gain), max_epoch=0))["net/gain"].tolist() == [0, 1, 2]
+
+
+def test_a_lookup_table_is_refused():
+    lookup = layers.IntegerLookup(vocabulary=[0, 1], name="words")
+    with pytest.raises(ValueError, match="'words' has a lookup table"):
+        train(Model(lambda: lambda x: lookup(tf.cast(x, tf.int64))))
+
+
+def test_a_stateful_rnn_is_refused_where_it_would_read_another_towers_state():
+    rnn = layers.SimpleRNN(3, stateful=True, unroll=True)
+    with tf.Graph().as_default():
+        with tp.TowerContext("", is_training=True):
+            rnn(tf.zeros([4, 1, 1]))
+        with pytest.raises(ValueError, match="stateful=True"), tp.TowerContext("test", is_training=False):
+            rnn(tf.zeros([4, 1, 1]))
+
+
 def test_a_custom_trainer_seeds_keras_initializers():
     class Early(tp.Trainer):
         def __init__(self):

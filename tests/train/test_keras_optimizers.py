@@ -93,3 +93,9 @@ def test_repeated_rows_of_a_sparse_gradient_add_up():
 def test_keras_loss_scaling_is_refused():
     with pytest.raises(TypeError, match="precision='float16'"):
         train(With(lambda: optimizers.LossScaleOptimizer(optimizers.SGD())))
+
+
+@pytest.mark.parametrize("frequency", [None, 10])
+def test_averages_that_are_never_used_are_pointed_out(frequency, log):
+    as_optimizer(optimizers.SGD(use_ema=True, ema_overwrite_frequency=frequency))
+    assert ("AveragedWeights" in log.text) == (frequency is None)

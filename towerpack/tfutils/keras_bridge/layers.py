@@ -36,6 +36,8 @@ def _call(original: Callable[..., Any], scope: TowerScope, layer: keras.Layer, *
         return original(layer, *args, **kwargs)
     if kwargs.get("training") is None and "training" not in layer.call_signature_parameters[: len(args)]:
         kwargs["training"] = scope.tower.is_training
+    if not scope.tower.is_main_training_tower:
+        _refuse_stateful_rnns(layer)
     scope.namer.name_layer(layer)
     scope.in_call = True
     try:
@@ -44,6 +46,11 @@ def _call(original: Callable[..., Any], scope: TowerScope, layer: keras.Layer, *
                 _use_constants(part, scope)
             outputs = original(layer, *args, **kwargs)
     except RuntimeError as error:
+        if "table_handle" in str(error):
+            raise ValueError(
+                f"the Keras layer {layer.name!r} has a lookup table, which a graph cannot use; look the values up in "
+                "the dataflow, or with a tf.lookup table made in build_graph"
+            ) from error
         if "capture an EagerTensor" in str(error):
             error.add_note(f"The Keras layer {layer.name!r} keeps an eager tensor; make it a weight or a NumPy array.")
         raise
@@ -52,6 +59,16 @@ def _call(original: Callable[..., Any], scope: TowerScope, layer: keras.Layer, *
     if scope.tower.is_training:
         scope.penalties(layer)
     return outputs
+
+
+def _refuse_stateful_rnns(layer: keras.Layer) -> None:
+    """Only the main training tower updates state, so any other would start each batch from that tower's."""
+    for part in layer._flatten_layers():
+        if isinstance(part, keras.layers.RNN) and part.stateful:
+            raise ValueError(
+                f"the Keras layer {part.name!r} has stateful=True, which works only in a single training tower; "
+                "carry the state yourself, with return_state=True and initial_state="
+            )
 
 
 def _use_constants(layer: keras.Layer, scope: TowerScope) -> None:

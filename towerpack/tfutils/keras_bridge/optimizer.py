@@ -12,6 +12,7 @@ from towerpack.tfutils.keras_bridge.naming import named_in
 from towerpack.tfutils.keras_bridge.weights import plain_keras, unlist, value_of
 from towerpack.tfutils.keras_bridge.wrapping import comparing_values
 from towerpack.tfutils.scope_utils import without_replica_prefix
+from towerpack.utils import logger
 import keras
 import tensorflow as tf
 from keras.src.backend.common.name_scope import current_path
@@ -51,6 +52,8 @@ class KerasOptimizer(tf.compat.v1.train.Optimizer):
                 "Keras's LossScaleOptimizer cannot decide for several towers; return the optimizer inside it, and "
                 "use TrainConfig(precision='float16')"
             )
+        if optimizer.use_ema and optimizer.ema_overwrite_frequency is None:  # `fit` would load them when it ends
+            logger.warning("The averages of use_ema=True never reach the weights; use the callback AveragedWeights.")
         super().__init__(False, type(optimizer).__name__)
         self._template = _Template(optimizer)
         self._copies: list[tuple[Any, dict[int, keras.Variable]]] = []

@@ -101,7 +101,7 @@ def redraw(variable: keras.Variable, layer: keras.Layer | None) -> Callable[...,
         initializer, first = _births[id(variable)]
         if first != fingerprint(value):
             return None
-        if type(initializer).__module__.startswith("tensorflow."):
+        if callable(initializer) and type(initializer).__module__.startswith("tensorflow."):
             return initializer
         # EinsumDense draws from a copy of its initializer, with the seed filled in.
         is_copy = any(getattr(initializer, "seed", None) == other.seed for other in unseeded)
