@@ -48,8 +48,7 @@ class Game:
         return reward, is_over, terminated
 
     def _observe(self, frame: Any, info: dict[str, Any], is_over: bool) -> None:
-        # Copies, since an environment may write into one array again and again.
-        self.frames.append(np.array(frame, self.task.frame.dtype))
+        self.frames.append(self._checked_copy(np.asarray(frame)))
         if (mask := info.get("action_mask")) is None:
             self.legal = self._all_actions
             return
@@ -61,6 +60,20 @@ class Game:
             )
         if not (is_over or self.legal.any()):
             raise UsageError("the action mask allows no action, but the episode goes on; end it, or allow an action")
+
+    def _checked_copy(self, frame: np.ndarray) -> np.ndarray:
+        """A copy, since an environment may write into one array again and again."""
+        space = self.task.frame
+        if frame.shape != space.shape:
+            fault = f"of shape {frame.shape}, but its observation_space has {space.shape}"
+        elif frame.dtype.kind == "f" and not np.isfinite(frame).all():
+            fault = "that is not finite"
+        else:
+            copy = frame.astype(space.dtype)
+            if frame.dtype == space.dtype or copy.dtype.kind == "f" or (copy == frame).all():
+                return copy
+            fault = f"with values that its observation_space's {space.dtype} cannot hold"
+        raise UsageError(f"{self._settings.env} gave an observation {fault}; correct the environment")
 
 
 def choose_actions(

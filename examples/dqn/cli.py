@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
-        require("gymnasium", "'towerpack[rl]'")
+        require("gymnasium", "'.[rl]'")
         (_train if args.command == "train" else _use)(args)
     except (UsageError, OSError, tp.FolderInUseError) as error:
         print(f"{PROGRAM}: error: {' '.join(str(error).split())}", file=sys.stderr)

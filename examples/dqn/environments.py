@@ -60,7 +60,7 @@ def _spec(name: str) -> Any:
             if "MinAtar/Breakout-v1" not in gym.registry:
                 require("minatar.gym", "minatar").register_envs()
         elif name.startswith("ALE/") or "NoFrameskip" in name or importlib.util.find_spec("ale_py"):
-            require("ale_py", "'towerpack[atari]'")
+            require("ale_py", "'.[atari]'")
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
     return max(versions, key=lambda spec: spec.version or 0) if versions else gym.spec(name)
 
@@ -70,8 +70,8 @@ def _make(name: str, keywords: dict[str, Any]) -> gym.Env[Any, Any]:
     keywords = {"max_episode_steps": -1, "disable_env_checker": True, **keywords}
     if not str(spec.entry_point).startswith("ale_py") or keywords.get("obs_type") == "ram":
         return gym.make(spec.id, **keywords)
-    require("cv2", "'towerpack[atari]'")
-    ale = require("ale_py", "'towerpack[atari]'")
+    require("cv2", "'.[atari]'")
+    ale = require("ale_py", "'.[atari]'")
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
     # The wrapper skips frames and reads the screen itself, so the game's own observation should be a cheap one.
     return wrappers.AtariPreprocessing(gym.make(spec.id, **{"frameskip": 1, "obs_type": "grayscale", **keywords}))

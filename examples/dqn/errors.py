@@ -22,4 +22,5 @@ def require(module: str, install: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UsageError(f"cannot import {module} ({error}); run: pip install {install}") from None
+        where = "in towerpack's folder " if install.startswith("'.") else ""
+        raise UsageError(f"cannot import {module} ({error}); {where}run: pip install {install}") from None

@@ -13,7 +13,9 @@ from examples.dqn.environments import Task
 from examples.dqn.errors import UsageError, check_finite
 from examples.dqn.priorities import PrioritizedMemory
 from examples.dqn.replay import EpisodeWriter, ReplayMemory
-from examples.dqn.settings import Settings
+from examples.dqn.settings import Settings, flag
+
+_STATE_VERSION = 1
 
 
 class Experience(tp.DataFlow, tp.Callback):
@@ -119,12 +121,24 @@ class Experience(tp.DataFlow, tp.Callback):
 
     def _save_state(self) -> dict[str, Any]:
         return {
+            "version": _STATE_VERSION,
+            "fixed": {name: value for name, value in self.settings.fixed.items() if name != "env_kwargs"},
             "counters": [self.steps, self.episodes, self._warmup_steps],
             "recent_returns": self.recent_returns,
             "memory": self.memory.state() if self.settings.save_replay else None,
         }
 
     def _load_state(self, state: dict[str, Any]) -> None:
+        if state.get("version") != _STATE_VERSION:
+            raise UsageError(
+                f"the checkpoint has version {state.get('version')}, but this example reads {_STATE_VERSION}"
+            )
+        for name, before in state["fixed"].items():  # settings.json may have been edited
+            if (now := getattr(self.settings, name)) != before:
+                raise UsageError(
+                    f"the checkpoint was made with {flag(name)} {before}, which cannot become {now}; "
+                    "put that back in settings.json, or choose another --logdir"
+                )
         self.steps, self.episodes, self._warmup_steps = state["counters"]
         if self.steps > self.settings.steps + self.settings.envs * self.settings.n_step:
             raise UsageError(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,10 @@ def settle(folder: Path, chosen: dict[str, Any]) -> tuple[Settings, Task]:
     if newest_checkpoint(folder) is None:
         return _new_run(chosen)
     saved = read_settings(folder)
-    for field in dataclasses.fields(Settings):
-        before = getattr(saved, field.name)
-        if field.metadata["fixed"] and chosen.get(field.name, before) != before:
+    for name, before in saved.fixed.items():
+        if chosen.get(name, before) != before:
             raise UsageError(
-                f"{folder} holds a run with {flag(field.name)} {before}, which cannot become {chosen[field.name]}; "
+                f"{folder} holds a run with {flag(name)} {before}, which cannot become {chosen[name]}; "
                 "choose another --logdir, or leave the flag out to resume"
             )
     return dataclasses.replace(saved, **chosen), task_of(saved.env, saved.env_kwargs)
@@ -52,7 +52,9 @@ def task_of(name: str, keywords: dict[str, Any]) -> Task:
 
 def write_settings(folder: Path, settings: Settings) -> None:
     draft = folder / f"{SETTINGS_FILE}.new"
-    draft.write_text(json.dumps({"version": _VERSION, **dataclasses.asdict(settings)}, indent=2) + "\n")
+    with open(draft, "w") as file:
+        print(json.dumps({"version": _VERSION, **dataclasses.asdict(settings)}, indent=2), file=file, flush=True)
+        os.fsync(file.fileno())  # no checkpoint can be used without it
     draft.replace(folder / SETTINGS_FILE)
 
 
@@ -63,14 +65,34 @@ def read_settings(folder: Path) -> Settings:
     try:
         if path.stat().st_size > _MOST_BYTES:
             raise ValueError(f"it has over {_MOST_BYTES} bytes")
-        stored = json.loads(path.read_bytes())
-        if not isinstance(stored, dict) or stored.pop("version", None) != _VERSION:
-            raise ValueError(f"it is not a JSON object with version {_VERSION}")
-        if odd := stored.keys() ^ {field.name for field in dataclasses.fields(Settings)}:
-            raise ValueError(f"these settings are missing or unknown: {', '.join(sorted(odd))}")
-        return Settings(**stored)
+        return _as_settings(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
+    except json.JSONDecodeError as error:
+        raise UsageError(f"cannot read {path}: {error}; it must be JSON, without comments or trailing commas") from None
     except (ValueError, RecursionError, UsageError) as error:
-        raise UsageError(f"cannot read {path}: {error}; correct it from the settings listed in log.log") from None
+        raise UsageError(f"cannot read {path}: {error}; log.log lists the settings that the run had") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if found.setdefault(name, value) is not value and found[name] != value:
+            raise ValueError(f"it has {name!r} twice, as {found[name]!r:.50} and {value!r:.50}; remove one")
+    return found
+
+
+def _as_settings(stored: Any) -> Settings:
+    version = stored.pop("version", None) if isinstance(stored, dict) else None
+    if version != _VERSION:
+        raise ValueError(f"its version is {version!r:.50}, but this example reads a JSON object of version {_VERSION}")
+    kinds = {field.name: field.type for field in dataclasses.fields(Settings)}
+    for fault, names in (("unknown", stored.keys() - kinds.keys()), ("missing", kinds.keys() - stored.keys())):
+        if names:
+            raise ValueError(f"these settings are {fault}: {', '.join(sorted(names))}")
+    # JSON has one kind of number, and people write 1e6.
+    whole = [
+        name for name, value in stored.items() if kinds[name] is int and type(value) is float and value.is_integer()
+    ]
+    return Settings(**stored | {name: int(stored[name]) for name in whole})
 
 
 def newest_checkpoint(folder: Path) -> Path | None:

@@ -92,6 +92,11 @@ class Settings:
         return math.ceil((self.steps - self.warmup) / self.ratio)
 
     @property
+    def fixed(self) -> dict[str, Any]:
+        """The settings that a resumed run cannot change."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.metadata["fixed"]}
+
+    @property
     def window(self) -> int:
         """Frames that hold a state and the one `n_step` later."""
         return self.history + min(self.n_step, self.history)

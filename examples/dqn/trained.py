@@ -39,7 +39,7 @@ class TrainedAgent:
 
     def film(self, video: Path, episodes: int, most_frames: int) -> dict[str, Any]:
         """Play whole episodes, and save their first `most_frames` frames as a GIF."""
-        pillow = require("PIL.Image", "'towerpack[rl]'")
+        pillow = require("PIL.Image", "'.[rl]'")
         pictures: list[Any] = []
 
         def photograph(game: Game) -> None:
@@ -69,7 +69,7 @@ class TrainedAgent:
 
 def _render(game: Game) -> np.ndarray:
     """The screen as uint8, enlarged if it is tiny."""
-    gym = require("gymnasium", "'towerpack[rl]'")
+    gym = require("gymnasium", "'.[rl]'")
     if "rgb_array" not in game.env.metadata.get("render_modes", ()):
         raise UsageError("this environment cannot render to 'rgb_array', so it cannot be filmed; use eval instead")
     try:

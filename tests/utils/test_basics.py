@@ -1,7 +1,10 @@
 import collections
 import json
 import math
+import re
 import sys
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -130,3 +133,15 @@ def test_small_helpers(log):
     assert "loading took" in log.text
     with pytest.raises(ImportError, match="pip install no_such_package"):
         extras.require("no_such_package.part")
+
+
+@pytest.mark.parametrize("package", extras._SOURCES)
+def test_install_hints_agree_with_the_projects_extras(package, monkeypatch):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ImportError) as caught:
+        extras.require(package)
+    name, version, extra = re.search(r"pip install ([\w-]+)(?:~=(\d+\.\d+))?.*'\.\[(.+)\]'", str(caught.value)).groups(
+        ""
+    )
+    assert any(one.startswith(f"{name}>={version}") for one in project["optional-dependencies"][extra])

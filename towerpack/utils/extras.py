@@ -3,13 +3,18 @@
 import importlib
 from typing import Any
 
-_DISTRIBUTIONS = {
-    "ale_py": "ale-py",
-    "cv2": "opencv-python-headless",
-    "PIL": "pillow",
-    "pynvml": "nvidia-ml-py",
-    "sklearn": "scikit-learn",
-    "tf_keras": "tf-keras",
+# For each package: what pip calls it, and the extra of towerpack's that has a version known to work.
+_SOURCES = {
+    "cv2": ("opencv-python-headless", "opencv"),
+    "h5py": ("h5py", "hdf5"),
+    "lmdb": ("lmdb", "lmdb"),
+    "matplotlib": ("matplotlib", "plot"),
+    "psutil": ("psutil", "trackers"),
+    "pynvml": ("nvidia-ml-py", "trackers"),
+    "safetensors": ("safetensors", "safetensors"),
+    "scipy": ("scipy", "scipy"),
+    "sklearn": ("scikit-learn", "sklearn"),
+    "tf_keras": ("tf-keras~=2.22.0", "tf-keras"),  # a newer one would replace TensorFlow
 }
 
 
@@ -21,5 +26,8 @@ def require(module: str) -> Any:
     except ModuleNotFoundError as error:
         if (error.name or package).partition(".")[0] != package:
             raise
-        distribution = _DISTRIBUTIONS.get(package, package)
-        raise ImportError(f"this needs {package}, which is not installed; run: pip install {distribution}") from None
+        distribution, extra = _SOURCES.get(package, (package, None))
+        other_way = f" (or, in towerpack's folder: pip install '.[{extra}]')" if extra else ""
+        raise ImportError(
+            f"this needs {package}, which is not installed; run: pip install {distribution}{other_way}"
+        ) from None

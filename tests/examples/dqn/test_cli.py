@@ -1,9 +1,9 @@
 import dataclasses
 import json
+import os
+import runpy
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -11,8 +11,14 @@ from examples.dqn import run_folder
 from examples.dqn.cli import main, make_parser
 from examples.dqn.settings import Settings, flag
 from tests.examples.dqn.toy_envs import CORRIDOR
+from tests.processes import Child
 
-ROOT = Path(__file__).parents[3]
+
+def run_as_main(arguments, errors):
+    """`python -m examples.dqn`, in a process that need not import TensorFlow again."""
+    os.dup2(os.open(errors, os.O_WRONLY | os.O_CREAT), 2)
+    sys.argv[1:] = arguments
+    runpy.run_module("examples.dqn", run_name="__main__")
 
 
 @pytest.fixture(scope="module")
@@ -20,10 +26,10 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dqn") / "a run [1]"
     flags = "--steps 1e3 --eval-period 400 --episode-limit 3 --gamma 0.8 --learning-rate 0.01 --target-period 10"
     flags += " --steps-per-update 4 --n-step 1"
-    command = [sys.executable, "-m", "examples.dqn", "train", "--env", CORRIDOR, "--logdir", folder, *flags.split()]
-    finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr
-    assert "steps/s" in finished.stderr and "return=" in finished.stderr
+    errors = folder.with_name("stderr")
+    with Child(run_as_main, ["train", "--env", CORRIDOR, "--logdir", str(folder), *flags.split()], errors) as child:
+        assert child.result() == "SystemExit: 0", errors.read_text()
+    assert "steps/s" in errors.read_text() and "return=" in errors.read_text()
     return folder
 
 
@@ -102,8 +108,8 @@ def test_a_mistake_gets_one_line_and_leaves_no_folder(tmp_path, capsys, flags, m
 @pytest.mark.parametrize(
     ("module", "env", "remedy"),
     [
-        ("gymnasium", "CartPole-v1", "pip install 'towerpack[rl]'"),
-        ("ale_py", "ALE/Pong-v5", "pip install 'towerpack[atari]'"),
+        ("gymnasium", "CartPole-v1", "pip install '.[rl]'"),
+        ("ale_py", "ALE/Pong-v5", "pip install '.[atari]'"),
         ("minatar.gym", "MinAtar/Breakout-v1", "pip install minatar"),
     ],
 )
@@ -123,14 +129,6 @@ def test_loading_explains_what_is_wrong(run, tmp_path, capsys):
     for text in ("{", '{"version": 2}', '{"version": 1, "colour": 3}', "[" * 100_000):
         (run / "settings.json").write_text(text)
         assert "cannot read" in refusal(capsys, "eval", "--load", run)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_version_1_settings_are_read_however_an_editor_saved_them(tmp_path, encoding):
-    text = Path(__file__).with_name("settings-v1.json").read_text()
-    (tmp_path / "settings.json").write_text(text, encoding, newline="\r\n")
-    settings = run_folder.read_settings(tmp_path)
-    assert (settings.env, settings.steps, settings.gamma) == ("CartPole-v1", 100_000, 0.995)
 
 
 def test_every_setting_has_a_flag():

@@ -80,6 +80,25 @@ def test_a_faulty_environment_is_explained(keywords, message):
         game.step(*choose_actions(None, [game], 1, np.random.default_rng(0)))
 
 
+@pytest.mark.parametrize(
+    ("space", "frame", "message"),
+    [
+        (spaces.Box(-np.inf, np.inf, (2,)), [0, np.nan], "not finite"),
+        (spaces.Box(-np.inf, np.inf, (2,)), [0, np.inf], "not finite"),
+        (spaces.Box(0, 1, (2,)), [0.5], r"shape \(1,\)"),
+        (spaces.Box(0, 255, (2,), np.uint8), [0.25, 0.5], "uint8 cannot hold"),
+        (spaces.Box(0, 255, (2,), np.uint8), [1, 300], "uint8 cannot hold"),
+    ],
+)
+def test_an_observation_that_would_be_stored_wrongly_is_refused(space, frame, message, monkeypatch):
+    game = start(observations=space)
+    monkeypatch.setattr(space, "sample", lambda: np.ones(2))  # another dtype, with values that fit
+    game.step(0)
+    monkeypatch.setattr(space, "sample", lambda: np.array(frame))
+    with pytest.raises(UsageError, match=message):
+        game.step(0)
+
+
 def test_acting_is_batched_legal_and_follows_each_games_head():
     games, rng, calls = [start(CORRIDOR) for _ in range(3)], np.random.default_rng(0), []
 
