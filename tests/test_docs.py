@@ -7,6 +7,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
 def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
@@ -19,9 +23,21 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         exec(compile(block, page.name, "exec"), namespace)
 
 
+def test_links_to_a_section_find_its_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([\w./-]*)#([^)]+)\)", prose(page))]
+    assert links
+    assert [
+        (page.name, name) for page, file, name in links if name not in anchors(page.parent / (file or page.name))
+    ] == []
+
+
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     targets = {
-        page: {(page.parent / link).resolve() for link in re.findall(r"\]\((?!\w+:)([^)#]+)", page.read_text())}
+        page: {(page.parent / link).resolve() for link in re.findall(r"\]\((?!\w+:)([^)#]+)", prose(page))}
         for page in PAGES
     }
     assert [(page.name, target) for page in PAGES for target in targets[page] if not target.exists()] == []

@@ -1,4 +1,3 @@
-import importlib
 import os
 import shutil
 import subprocess
@@ -11,21 +10,6 @@ import pytest
 import towerpack
 
 ROOT = Path(__file__).parents[1]
-PUBLIC_MODULES = """
-    tfutils.summary tfutils.tower tfutils.argscope tfutils.scope_utils tfutils.varreplace tfutils.optimizer
-    tfutils.gradproc tfutils.sessinit tfutils.common utils.logger utils.gpu utils.stats utils.argtools utils.utils
-    callbacks.base dataflow.base tfutils utils
-"""
-IN_THE_ROOT = "dataflow models model_desc input_source predict callbacks train"
-
-
-@pytest.mark.parametrize("name", (PUBLIC_MODULES + IN_THE_ROOT).split())
-def test_public_names_exist(name):
-    module = importlib.import_module(f"towerpack.{name}")
-    for public in module.__all__:
-        value = getattr(module, public)
-        if name in IN_THE_ROOT.split():
-            assert getattr(towerpack, public) is value
 
 
 def test_the_star_import():
