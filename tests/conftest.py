@@ -1,8 +1,41 @@
+import gc
 import logging
+from collections import Counter
 
 import pytest
 
 import towerpack
+
+# Files with few tests that take long. Run last, they would keep one worker busy while the other idles.
+_LONG = (
+    "compat/test_cases.py",
+    "compat/test_run.py",
+    "train/test_distributed.py",
+    "test_package.py",
+    "examples/test_basics.py",
+)
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would order files by their number of tests alone
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        counts = Counter(item.path for item in items)
+        early = {path for path in counts if any(path.match(f"tests/{pattern}") for pattern in _LONG)}
+        items.sort(key=lambda item: (item.path not in early, -counts[item.path]))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports TensorFlow, whose objects would cost every full garbage collection half a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
