@@ -35,7 +35,7 @@ MODULES = ["towerpack", *(f"towerpack.{name}" for _, names in SECTIONS.values() 
 #: Methods that subclasses define or call, which are public despite their underscore.
 HOOKS = {
     "Callback": """_setup_graph _before_train _before_epoch _before_run _after_run _trigger_step _after_epoch
-        _trigger_epoch _trigger _after_train _save_state _load_state""",
+        _trigger_epoch _trigger _after_train _skippable_steps _save_state _load_state""",
     "GradientProcessor": "_process",
     "HyperParamSetter": "_get_value_to_set",
     "ImageAugmentor": "_init _rand_range _get_augment_params _augment _augment_coords _augment_mask",
