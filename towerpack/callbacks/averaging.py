@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from towerpack.callbacks.arguments import check_number
-from towerpack.callbacks.base import Callback, ProxyCallback, check_callback, walk
+from towerpack.callbacks.base import Callback, ProxyCallback, check_callback, skippable_by_all, walk
 from towerpack.callbacks.group import Callbacks
 from towerpack.callbacks.savers import MinSaver, ModelSaver, _Saver
 from towerpack.callbacks.wrappers import EnableCallbackIf, PeriodicTrigger
@@ -148,6 +148,9 @@ class _WithAverages(ProxyCallback):
     def _trigger_step(self) -> None:
         with self._average.applied() if _acts_after_this_step(self.cb) else nullcontext():
             self.cb.trigger_step()
+
+    def _skippable_steps(self) -> float:
+        return skippable_by_all([self.cb])
 
     def _trigger_epoch(self) -> None:
         with self._average.applied():

@@ -1,5 +1,9 @@
 """The base class of callbacks."""
 
+import functools
+import inspect
+import math
+import numbers
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +16,12 @@ import tensorflow as tf
 __all__ = ["Callback", "CallbackFactory", "ProxyCallback", "StopTraining"]
 
 PHASES = ("evaluate", "decide", "save", "report")
+STEP_HOOKS = ("before_run", "after_run", "trigger_step")
+# Overriding these does not change what a callback does in a step.
+_OTHER_METHODS = frozenset(
+    {"_init__", "setup_graph", "before_train", "before_epoch", "after_epoch", "trigger_epoch", "after_train"}
+    | {"save_state", "load_state"}
+)
 
 
 class StopTraining(Exception):
@@ -49,6 +59,14 @@ class Callback:
 
     def _trigger_step(self) -> None:
         """After each step."""
+
+    def _skippable_steps(self) -> float:
+        """How many of the next steps the three hooks above need not see; `math.inf` for any number.
+
+        Compiled steps that every callback can skip run in one call. The hooks may be called all the same, and always
+        are for an epoch's last step. A subclass that overrides more than the epoch and training hooks starts from 0.
+        """
+        return 0
 
     def _after_epoch(self) -> None:
         """Right after an epoch's last step, before any `_trigger_epoch`: the place to stop a timer."""
@@ -188,6 +206,36 @@ def walk(callbacks: Sequence[Callback]) -> Iterator[Callback]:
         yield from walk(callback._inner_callbacks())
 
 
+def skippable_steps(callback: Callback) -> float:
+    """What `callback._skippable_steps()` says, if that can be trusted."""
+    if _speaks_for_itself(type(callback)) and not any(name.lstrip("_") in STEP_HOOKS for name in vars(callback)):
+        steps = callback._skippable_steps()
+        if not isinstance(steps, numbers.Real):
+            raise TypeError(f"{type(callback).__name__}._skippable_steps() returned {steps!r}; return a number")
+        return steps
+    return 0
+
+
+def skippable_by_all(callbacks: Sequence[Callback]) -> float:
+    watching = (callback for callback in callbacks if any(map(callback._uses_hook, STEP_HOOKS)))
+    return min(map(skippable_steps, watching), default=math.inf)
+
+
+def steps_before_multiple(global_step: int, period: int) -> int:
+    """The steps that come before the next one whose number is a multiple of `period`."""
+    return period - 1 - global_step % period
+
+
+@functools.lru_cache(maxsize=256)
+def _speaks_for_itself(kind: type) -> bool:
+    """False if a subclass may have changed what the class that defines `_skippable_steps` does in a step."""
+    place, author = next((place, one) for place, one in enumerate(kind.__mro__) if "_skippable_steps" in vars(one))
+    overridden = (
+        name for one in kind.__mro__[:place] for name, value in vars(one).items() if inspect.isfunction(value)
+    )
+    return all(name.removeprefix("_") in _OTHER_METHODS or not hasattr(author, name) for name in overridden)
+
+
 def check_callback(callback: Any) -> Callback:
     if not isinstance(callback, Callback):
         hint = "; add () to make one" if isinstance(callback, type) else ""
@@ -221,6 +269,9 @@ class ProxyCallback(Callback):
 
     def _trigger_step(self) -> None:
         self.cb.trigger_step()
+
+    def _skippable_steps(self) -> float:
+        return skippable_by_all([self.cb])
 
     def _after_epoch(self) -> None:
         self.cb.after_epoch()

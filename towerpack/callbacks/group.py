@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from towerpack.callbacks.base import PHASES, Callback, StopTraining, check_callback
+from towerpack.callbacks.base import PHASES, Callback, StopTraining, check_callback, skippable_by_all
 from towerpack.callbacks.monitors import MonitorBase
 from towerpack.utils.names import list_names
 import tensorflow as tf
@@ -80,6 +80,9 @@ class Callbacks(Callback):
 
     def _trigger_step(self) -> None:
         self._call_each("trigger_step")
+
+    def _skippable_steps(self) -> float:
+        return skippable_by_all(self.cbs)
 
     def _after_epoch(self) -> None:
         self._call_each("after_epoch")

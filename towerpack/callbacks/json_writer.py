@@ -71,6 +71,9 @@ class JSONWriter(MonitorBase):
         if self._put_in_this_step and self.local_step != self.trainer.steps_per_epoch - 1:
             self._trigger()
 
+    def _skippable_steps(self) -> float:
+        return 0 if self._put_in_this_step else math.inf
+
     def _trigger(self) -> None:
         """An epoch's row is written even if it has no scalars."""
         self._write({**self._row, "epoch_num": self.epoch_num, "global_step": self.global_step})

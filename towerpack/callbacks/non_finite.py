@@ -68,16 +68,18 @@ class StopOnNonFiniteCost(Callback):
         terms = [_terms(cost) for cost in costs]
         self._paths = [[path for _, path in own] for own in terms]
         # The terms come with every step, since the weights that gave them are gone afterwards.
-        tensors = [*costs, *(tensor for own in terms for tensor, _ in own)]
-        widest = tf.float64 if any(tensor.dtype == tf.float64 for tensor in tensors) else tf.float32
-        self._values = tf.stack([tf.cast(tensor, widest) for tensor in tensors])
+        self._values = [*costs, *(tensor for own in terms for tensor, _ in own)]
 
     def _before_run(self, ctx: Any) -> Any:
         return self._values if ctx.starts_step else None
 
+    def _skippable_steps(self) -> float:
+        # A group of steps ends before one whose cost is not finite.
+        return 0 if self._names else math.inf
+
     def _after_run(self, run_context: Any, run_values: Any) -> None:
         values, count = run_values.results, len(self._labels)
-        if values is None or all(map(math.isfinite, values[:count].tolist())):
+        if values is None or all(map(math.isfinite, values[:count])):
             return
         term_values = iter(values[count:])
         for label, cost, paths in zip(self._labels, values, self._paths, strict=False):
@@ -122,6 +124,9 @@ class CheckNumerics(Callback):
     def _trigger_step(self) -> None:
         if self._each_step:
             self._check()
+
+    def _skippable_steps(self) -> float:
+        return 0 if self._each_step else math.inf
 
     def _trigger(self) -> None:
         if self._as_trigger:

@@ -10,6 +10,8 @@ from towerpack.utils import logger
 from towerpack.utils.fs import write_atomically
 import tensorflow as tf
 
+_LOOK_AHEAD = 100  # steps
+
 
 class GraphProfiler(Callback):
     """Traces the steps whose numbers, from 1, are in `steps`; by default all, which is slow. Into the log folder go:
@@ -44,6 +46,12 @@ class GraphProfiler(Callback):
         self._call = 1 if ctx.starts_step else self._call + 1
         self._is_tracing = self._steps is None or self.global_step + ctx.starts_step in self._steps
         return self._request if self._is_tracing else None
+
+    def _skippable_steps(self) -> float:
+        if self._steps is None:
+            return 0
+        ahead = range(_LOOK_AHEAD)
+        return next((count for count in ahead if self.global_step + 1 + count in self._steps), _LOOK_AHEAD)
 
     def _after_run(self, run_context: Any, run_values: Any) -> None:
         if not self._is_tracing:

@@ -1,5 +1,6 @@
 """The progress bar."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 
 from towerpack.callbacks.base import Callback
 from towerpack.utils.utils import get_tqdm
+
+_SECONDS_BETWEEN_UPDATES = 0.1
 
 
 class ProgressBar(Callback):
@@ -26,7 +29,7 @@ class ProgressBar(Callback):
         return super()._uses_hook(hook) and (hook not in ("before_run", "after_run") or bool(self._names))
 
     def _before_epoch(self) -> None:
-        self._next_fetch = 0.0
+        self._next_fetch = self._next_update = 0.0
 
     def _before_run(self, ctx: Any) -> Any:
         last = self.local_step == self.trainer.steps_per_epoch - 1
@@ -49,7 +52,12 @@ class ProgressBar(Callback):
         return self._bar
 
     def _trigger_step(self) -> None:
-        self._open_bar().update()
+        self._next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
+        bar = self._open_bar()
+        bar.update(self.local_step + 1 - bar.n)
+
+    def _skippable_steps(self) -> float:
+        return math.inf if time.monotonic() < self._next_update else 0
 
     def _after_epoch(self) -> None:
         if self._bar is not None:

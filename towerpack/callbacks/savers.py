@@ -136,6 +136,9 @@ class MinSaver(_Saver):
         if self.local_step != self.trainer.steps_per_epoch - 1 and self.trainer.monitors._knows(self.monitor_stat):
             self._trigger()
 
+    def _skippable_steps(self) -> float:
+        return math.inf  # whoever puts the scalar asks for that step
+
     def _trigger(self) -> None:
         monitors = self.trainer.monitors
         if not monitors._is_available(self.monitor_stat):

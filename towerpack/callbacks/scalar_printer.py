@@ -1,5 +1,6 @@
 """Scalars in the terminal."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -35,6 +36,9 @@ class ScalarPrinter(MonitorBase):
         joins_the_epoch = self._each_epoch and self.local_step == self.trainer.steps_per_epoch - 1
         if self._each_step and not joins_the_epoch:
             self._trigger()
+
+    def _skippable_steps(self) -> float:
+        return 0 if self._latest else math.inf
 
     def _trigger_epoch(self) -> None:
         if self._each_epoch:

@@ -133,6 +133,14 @@ class ScheduledHyperParamSetter(_Schedule):
         self.interp = interp
         self._by_step, self._catches_up = step_based, set_at_beginning
 
+    def _skippable_steps(self) -> float:
+        if (self._last_change(self.global_step) or 0) > self._point:  # a wrapper has held it back
+            return 0
+        passed = bisect.bisect_right(self.schedule, self.global_step, key=lambda pair: pair[0])
+        if passed == len(self.schedule):
+            return math.inf
+        return 0 if self.interp and passed else self.schedule[passed][0] - self.global_step - 1
+
     def _last_change(self, point: int) -> int | None:
         passed = bisect.bisect_right(self.schedule, point, key=lambda pair: pair[0])
         if not passed:

@@ -1,8 +1,9 @@
 """Callbacks that run a model's summaries and update ops."""
 
+import math
 from typing import Any
 
-from towerpack.callbacks.base import Callback
+from towerpack.callbacks.base import Callback, steps_before_multiple
 from towerpack.tfutils.summary_ops import MOVING_SUMMARY_OPS_KEY, name_summaries
 import tensorflow as tf
 
@@ -87,6 +88,9 @@ class MergeAllSummaries(Callback):
     def _trigger_step(self) -> None:
         if self._run_alone and self._is_due(self.global_step):
             self._report(self.trainer.sess.run(self._tensors))
+
+    def _skippable_steps(self) -> float:
+        return steps_before_multiple(self.global_step, self._period) if self._period else math.inf
 
     def _report(self, results: list[bytes]) -> None:
         # Another of these callbacks, with another period, may have reported this step.

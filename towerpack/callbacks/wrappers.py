@@ -1,10 +1,11 @@
 """Wrappers that decide when another callback runs."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from towerpack.callbacks.arguments import check_count, check_function
-from towerpack.callbacks.base import Callback, ProxyCallback
+from towerpack.callbacks.base import Callback, ProxyCallback, skippable_by_all, steps_before_multiple
 from towerpack.callbacks.group import Callbacks
 
 
@@ -41,6 +42,9 @@ class _Gate(ProxyCallback):
 
     def _is_due_step(self) -> bool:
         return self._steps is not None and self.global_step % self._steps == 0
+
+    def _steps_until_due(self) -> float:
+        return math.inf if self._steps is None else steps_before_multiple(self.global_step, self._steps)
 
     def _is_due_epoch(self) -> bool:
         return self._epochs is not None and self.epoch_num % self._epochs == 0
@@ -80,6 +84,9 @@ class PeriodicTrigger(_Gate):
         self.cb.trigger_step()
         if self._is_due_step():
             self._trigger()
+
+    def _skippable_steps(self) -> float:
+        return min(self._steps_until_due(), skippable_by_all([self.cb]))
 
     def _trigger_epoch(self) -> None:
         if self._is_due_epoch():
@@ -132,6 +139,9 @@ class EnableCallbackIf(_Gate):
             self._note_step_turn()
             self.cb.trigger_step()
 
+    def _skippable_steps(self) -> float:
+        return skippable_by_all([self.cb])
+
     def _after_epoch(self) -> None:
         if self._pred(self):
             self.cb.after_epoch()
@@ -162,6 +172,11 @@ class PeriodicCallback(EnableCallbackIf):
         if every_k_steps is None and every_k_epochs is None:
             raise ValueError("PeriodicCallback would never run its callback; pass every_k_steps or every_k_epochs")
         self._set_periods(every_k_steps, every_k_epochs)
+
+    def _skippable_steps(self) -> float:
+        # `_before_run` is asked before the step is counted, so its turn comes one step after `_trigger_step`'s.
+        is_due = self._is_due_epoch() or (self._is_due_step() and self._uses_hook("before_run"))
+        return max(0 if is_due else self._steps_until_due(), skippable_by_all([self.cb]))
 
     def predicate(self) -> bool:
         if self._is_due_step() or self._is_due_epoch():

@@ -19,6 +19,10 @@ class Supply:
     wait: Callable[[], None]  # blocks until the next call's data is at hand, and consumes nothing
     take: Callable[[], list[np.ndarray]]  # consumes that data: an array for each feed
     targets: Sequence[tf.Operation] = ()
+    # What the next calls will take, for up to so many as have their data already. It never waits, nor consumes.
+    peek: Callable[[int], list[list[np.ndarray]]] | None = None
+    # After `peek`, just before the call: reading on then overlaps with the call, and not with its preparation.
+    read_on: Callable[[], None] = lambda: None
 
 
 class InputSource:

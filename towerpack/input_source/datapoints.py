@@ -1,11 +1,12 @@
 """Turning a dataflow's datapoints into checked arrays."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from towerpack.dataflow import DataFlow, DataFromIterable
+from towerpack.dataflow import DataFlow, DataFromIterable, DataFromQueue, RemoteDataZMQ
 from towerpack.tfutils.feeding import InputMismatchError, make_converter
 from towerpack.tfutils.private_api import eager_mode
 from towerpack.utils.names import list_names
@@ -33,6 +34,11 @@ def stages(flow: Any) -> Iterator[Any]:
 def is_tied_to_steps(flow: DataFlow) -> bool:
     """Whether part of the flow is a callback too, so that reading ahead would change what it yields."""
     return any(hasattr(stage, "_setup_graph") for stage in stages(flow))
+
+
+def is_live(flow: DataFlow) -> bool:
+    """Whether the flow passes on what others produce while the run goes on."""
+    return any(isinstance(stage, RemoteDataZMQ | DataFromQueue) for stage in stages(flow))
 
 
 class DatapointConverter:
@@ -71,11 +77,17 @@ class DatapointConverter:
 def _own_copy(array: np.ndarray) -> np.ndarray:
     if array.nbytes < _WORTH_ALIGNING or array.dtype.hasobject:
         return array.copy()
-    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy = aligned_array(array.shape, array.dtype)
     np.copyto(copy, array)
     return copy
+
+
+def aligned_array(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that TensorFlow can be fed without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def count_samples(arrays: Sequence[np.ndarray], signature: Sequence[tf.TensorSpec]) -> int:

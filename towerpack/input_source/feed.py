@@ -1,5 +1,7 @@
 """Input sources that feed a dataflow's datapoints."""
 
+import dataclasses
+import itertools
 import time
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
@@ -14,6 +16,7 @@ from towerpack.input_source.datapoints import (
     as_dataflow,
     count_samples,
     eagerly,
+    is_live,
     is_tied_to_steps,
     stages,
 )
@@ -57,9 +60,8 @@ class FeedInput(InputSource):
         if isinstance(self.ds, DealtShare) and (self.ds.rank, self.ds.ranks) == (rank, ranks):
             return True
         self.ds = undealt(self.ds)
-        live = (dataflow.RemoteDataZMQ, dataflow.DataFromQueue)
         # Such a flow yields other items on each rank already; dealing would only throw most of them away.
-        if is_tied_to_steps(self.ds) or any(isinstance(stage, live) for stage in stages(self.ds)):
+        if is_tied_to_steps(self.ds) or is_live(self.ds):
             return False
         if ranks > 1:
             self.ds = DealtShare(self.ds, rank, ranks)
@@ -137,6 +139,31 @@ class QueueInput(FeedInput):
         if queue is not None and (not isinstance(queue, int) or queue < 1):
             raise ValueError(f"queue must be the number of datapoints to keep ready, at least 1, not {queue!r}")
         self._depth: int | None = queue
+
+    def supply(self, session: tf.compat.v1.Session, needed: Collection[tf.Operation]) -> Supply | None:
+        supply = super().supply(session, needed)
+        if supply is None or not self._signature or is_tied_to_steps(self.ds):
+            return supply
+        count = len(supply.feeds) // len(self._signature)
+        # A live source's items would grow stale in a longer queue.
+        may_deepen = self._depth is None and not is_live(self.ds)
+
+        def peek(calls: int) -> list[list[np.ndarray]]:
+            wanted, reader = calls * count, self._batches
+            if isinstance(reader, ReadAhead):
+                if may_deepen:
+                    reader.deepen(wanted)
+                self._at_hand += reader.take_ready(min(wanted, reader.depth) - len(self._at_hand))
+            batches = [batch.arrays for batch in itertools.islice(self._at_hand, wanted)]
+            if count == 1:
+                return batches
+            return [sum(batches[end - count : end], []) for end in range(count, len(batches) + 1, count)]
+
+        def read_on() -> None:
+            if isinstance(self._batches, ReadAhead):
+                self._batches.read_on()
+
+        return dataclasses.replace(supply, peek=peek, read_on=read_on)
 
     def _open(self, session: tf.compat.v1.Session) -> Iterator[Batch]:
         return ReadAhead(self._read(), self._depth or max(_READ_AHEAD, 2 * len(self._slots)), session)

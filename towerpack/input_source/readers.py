@@ -51,8 +51,9 @@ class ReadAhead:
     def __init__(self, batches: Iterator[Batch], depth: int, session: tf.compat.v1.Session):
         self._ready: SimpleQueue[Batch | BaseException] = SimpleQueue()
         self._room: SimpleQueue[None] = SimpleQueue()
-        for _ in range(depth):
-            self._room.put(None)
+        self._failure: BaseException | None = None
+        self.depth = self._owed = depth
+        self.read_on()
         self._stopping = False
         self._thread = threading.Thread(target=self._read, args=(batches, session), name="read-ahead", daemon=True)
         self._thread.start()
@@ -69,12 +70,38 @@ class ReadAhead:
         return self
 
     def __next__(self) -> Batch:
+        if self._ready.empty():
+            self.read_on()
+        batch = self._take() if self._failure is None else None
+        if batch is None:
+            raise self._failure or StopIteration
+        # The reader is woken only when half is gone, or it would contend for the GIL in every step.
+        if 2 * self._owed >= self.depth:
+            self.read_on()
+        return batch
+
+    def take_ready(self, most: int) -> list[Batch]:
+        """Up to `most` batches that need no wait. An exception is kept for `next`."""
+        batches = (self._take() for _ in range(min(most, self._ready.qsize())))
+        return [batch for batch in batches if batch is not None]
+
+    def _take(self) -> Batch | None:
         batch = self._ready.get()
         if isinstance(batch, BaseException):
-            self._ready.put(batch)  # so that asking again fails again instead of waiting
-            raise batch
-        self._room.put(None)
+            self._failure = batch
+            return None
+        self._owed += 1
         return batch
+
+    def deepen(self, depth: int) -> None:
+        self._owed += max(depth - self.depth, 0)
+        self.depth = max(depth, self.depth)
+
+    def read_on(self) -> None:
+        """Let the thread replace the batches that have been taken."""
+        for _ in range(self._owed):
+            self._room.put(None)
+        self._owed = 0
 
     def stop(self, patience: float) -> None:
         self._stopping = True

@@ -1,7 +1,7 @@
 """Session calls that are prepared once, and fed by the input sources that they need."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from towerpack.input_source.base import InputSource, Supply
 from towerpack.tfutils.feeding import make_converter
@@ -10,13 +10,15 @@ from towerpack.tfutils.private_api import make_callable
 import tensorflow as tf
 
 _MOST_PLANS = 256
+_SINGLE = (tf.Tensor, tf.Operation, str)
+_Plan = TypeVar("_Plan")
 
 
 class Plan:
     """One set of fetches and feeds, ready to run."""
 
     def __init__(self, runner: "StepRunner", fetches: Sequence[Any], fed: Sequence[Any], options: Any):
-        self._held = (tuple(fetches), tuple(fed))  # the cache's key holds only their ids
+        self._held = (tuple(fetches), tuple(fed))
         self.elements = [None if fetch is None else runner.resolve(fetch) for fetch in fetches]
         fed_tensors = [runner.resolve(key) for key in fed]
         self._converters = [make_converter(_spec_of(tensor), "feed_dict") for tensor in fed_tensors]
@@ -80,18 +82,11 @@ class StepRunner:
 
     def plan(self, fetches: Sequence[Any], fed: Sequence[Any] = (), options: Any = None) -> Plan:
         """The plan for a flat list of fetches and of feed keys."""
-        key: Any = tuple([fetch if type(fetch) is str else id(fetch) for fetch in fetches])
-        if fed or options is not None:
-            fed_key = tuple(one if type(one) is str else id(one) for one in fed)
-            key = (key, fed_key, None if options is None else options.SerializeToString())
-        plan = self._plans.get(key)
-        if plan is None:
-            if len(self._plans) >= _MOST_PLANS:
-                del self._plans[next(iter(self._plans))]
-            plan = self._plans[key] = Plan(self, fetches, fed, self._options_with(options))
-        return plan
+        return remembered(
+            self._plans, fetches, fed, options, lambda: Plan(self, fetches, fed, self.options_with(options))
+        )
 
-    def _options_with(self, asked: Any) -> Any:
+    def options_with(self, asked: Any) -> Any:
         # A step that runs in the calling thread cannot be timed out.
         if asked is None or self._options is None or asked.timeout_in_ms:
             return self._options if asked is None else asked
@@ -109,12 +104,37 @@ class StepRunner:
         return unflatten(fetches, results)
 
 
+def remembered(
+    plans: dict[Any, _Plan], fetches: Sequence[Any], fed: Sequence[Any], options: Any, make: Callable[[], _Plan]
+) -> _Plan:
+    """The plan for these arguments, made only once. It must keep them alive, since the key holds only their ids."""
+    key: Any = tuple([fetch if type(fetch) is str else id(fetch) for fetch in fetches])
+    if fed or options is not None:
+        fed_key = tuple(one if type(one) is str else id(one) for one in fed)
+        key = (key, fed_key, None if options is None else options.SerializeToString())
+    plan = plans.get(key)
+    if plan is None:
+        if len(plans) >= _MOST_PLANS:
+            del plans[next(iter(plans))]
+        plan = plans[key] = make()
+    return plan
+
+
 def flatten(fetches: Any) -> list[Any]:
     """The tensors, ops, variables and names in a structure; a sparse value gives its parts."""
+    if isinstance(fetches, _SINGLE):
+        return [fetches]
+    if _is_flat_list(fetches):
+        return list(fetches)
     flat = tf.nest.flatten(fetches)
     if any(isinstance(fetch, tf.IndexedSlices | tf.SparseTensor) for fetch in flat):
         return [part for fetch in flat for part in _parts(fetch)]
     return flat
+
+
+def _is_flat_list(fetches: Any) -> bool:
+    """The usual kind of request, which does not need `tf.nest`'s slow walk."""
+    return type(fetches) is list and all(isinstance(fetch, _SINGLE) for fetch in fetches)
 
 
 def _parts(fetch: Any) -> list[Any]:
@@ -125,6 +145,10 @@ def _parts(fetch: Any) -> list[Any]:
 
 def unflatten(fetches: Any, results: Sequence[Any]) -> Any:
     """The reverse of `flatten`, with results in the place of fetches."""
+    if isinstance(fetches, _SINGLE):
+        return results[0]
+    if _is_flat_list(fetches):
+        return list(results)
     flat = tf.nest.flatten(fetches)
     if len(flat) != len(results):
         remaining = iter(results)

@@ -24,6 +24,23 @@ def needed_ops(fetches: Iterable[tf.Tensor | tf.Operation], fed: Collection[tf.T
     return needed
 
 
+def in_running_order(ops: Collection[tf.Operation]) -> list[tf.Operation]:
+    """`ops` in the order of their making, except that each comes after those of them that it needs."""
+    if not ops:
+        return []
+    pending = [(op, False) for op in reversed(next(iter(ops)).graph.get_operations()) if op in ops]
+    ordered, seen = [], set()
+    while pending:
+        op, is_ready = pending.pop()
+        if is_ready:
+            ordered.append(op)
+        elif op not in seen:
+            seen.add(op)
+            needs = (*(tensor.op for tensor in op.inputs), *op.control_inputs)
+            pending += [(op, True), *((one, False) for one in needs if one in ops and one not in seen)]
+    return ordered
+
+
 def variable_writers(ops: Iterable[tf.Operation]) -> dict[str, list[tf.Operation]]:
     """For each variable's name, those of `ops` that may write it."""
     writers: dict[str, list[tf.Operation]] = {}

@@ -1,12 +1,14 @@
 """Every use of TensorFlow's private API, so that a new TensorFlow release can break only this file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from towerpack.utils.seeds import derive_seed
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.framework import op_callbacks as op_callbacks
+from tensorflow.python.framework import op_def_registry
 from tensorflow.python.ops.data_flow_ops import StagingArea
 from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState as CheckpointState
 
@@ -67,6 +69,36 @@ def eager_mode() -> Any:
 
 def add_control_input(op: tf.Operation, earlier: tf.Operation) -> None:
     op._add_control_input(earlier)
+
+
+def is_stateful_type(kind: str) -> bool:
+    """An unknown type, such as a function's name, counts as stateful."""
+    definition = op_def_registry.get(kind)
+    return definition is None or definition.is_stateful
+
+
+def copy_op(op: tf.Operation, inputs: Sequence[tf.Tensor], node_def: Any = None) -> tf.Operation:
+    """An op like `op` in the default graph, on other inputs, and without its device, colocation and control inputs.
+
+    Its attributes are `node_def`'s, if that is given.
+    """
+    attributes = {name: value for name, value in (node_def or op.node_def).attr.items() if name != "_class"}
+    dtypes = [tensor.dtype for tensor in op.outputs]
+    return tf.compat.v1.get_default_graph()._create_op_internal(
+        op.type, list(inputs), dtypes, None, op.name, attributes
+    )
+
+
+@contextmanager
+def reopened(graph: tf.Graph) -> Iterator[None]:
+    """Allow new ops in the block, even if the user has finalized the graph."""
+    was_finalized = graph.finalized
+    graph._unsafe_unfinalize()
+    try:
+        yield
+    finally:
+        if was_finalized:
+            graph.finalize()
 
 
 def set_op_seeds(op: tf.Operation, seed: int, seed2: int) -> None:

@@ -4,14 +4,11 @@ import functools
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from towerpack.callbacks.base import Callback, walk
 from towerpack.callbacks.monitors import MonitorBase, Monitors
 from towerpack.callbacks.summaries import MergeAllSummaries, MovingAverageSummary
-from towerpack.callbacks.team import Team
-from towerpack.input_source.base import unwrapped
 from towerpack.tfutils.common import get_global_step_var
 from towerpack.tfutils.devices import count_cores
 from towerpack.tfutils.graph_notes import notes, noting_requested_names
@@ -21,96 +18,29 @@ from towerpack.tfutils.seeding import load_run_seed, seed_remaining_ops, seeded_
 from towerpack.tfutils.sesscreate import NewSessionCreator
 from towerpack.tfutils.sessinit import SessionInit
 from towerpack.train.callback_set import CallbackSet, ungrouped
+from towerpack.train.compiled.choice import check_jit
+from towerpack.train.compiled.jit import Jit
 from towerpack.train.defaults import DEFAULT_CALLBACKS, DEFAULT_MONITORS
 from towerpack.train.epoch_report import EpochReport
-from towerpack.train.hooked_session import HookedSession
-from towerpack.train.loop import TrainLoop
-from towerpack.train.replicas import Replicas
 from towerpack.train.resume import VariableRestorer
 from towerpack.train.run import Run
 from towerpack.train.supervisor import Supervisor
 from towerpack.train.threads import is_small_step
+from towerpack.train.trainer_state import TrainerState
 from towerpack.utils import onednn
-from towerpack.utils.file_commit import SetAside
 import tensorflow as tf
 
 
-def _loop_counter(name: str, meaning: str) -> Any:
-    return property(lambda trainer: getattr(trainer.loop, name), doc=meaning)
-
-
-class Trainer:
+class Trainer(TrainerState):
     """Runs steps and callbacks. A subclass builds a graph in `__init__` and sets `train_op`, or overrides `run_step`.
 
     With eager execution on, `__init__` and everything after it run in a graph of the trainer's own.
     """
 
-    train_op: Any = None
-    #: Whether the run continues from a checkpoint in its folder.
-    is_resumed = False
-    #: Each training tower's cost, where the trainer has such a thing.
-    costs: Sequence[tf.Tensor] = ()
-
-    sess: tf.compat.v1.Session
-    hooked_sess: HookedSession
-    monitors: Monitors
-    seed: int
-
-    global_step = _loop_counter("global_step", "Steps finished so far.")
-    epoch_num = _loop_counter("epoch_num", "The current epoch, from 1.")
-    local_step = _loop_counter("local_step", "The current step's place in its epoch, from 0.")
-    steps_per_epoch = _loop_counter("steps_per_epoch", "Steps in an epoch.")
-    starting_epoch = _loop_counter("starting_epoch", "The epoch of this process's first step.")
-    max_epoch = _loop_counter("max_epoch", "The last epoch.")
-
-    _graph: tf.Graph | None = None
-    _run: Run | None = None
-    _team = Team()
-    _shards_inputs = True
-    _has_trained = False
-    _restorer: VariableRestorer | None = None
-    _is_small = False
-    _threads: int | None = None
-
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "__init__" in vars(cls):
             cls.__init__ = _in_own_graph(vars(cls)["__init__"])  # type: ignore[method-assign]
-
-    # Made on first use, since subclasses often skip __init__.
-    loop = functools.cached_property(lambda self: TrainLoop())
-    _callbacks = functools.cached_property(lambda self: list[Callback]())
-    _step_ops = functools.cached_property(lambda self: list[tf.Operation]())
-    _replicas = functools.cached_property(lambda self: Replicas())
-    _set_aside = functools.cached_property(lambda self: SetAside())
-    _checkpoints_written = functools.cached_property(lambda self: set[Path]())
-
-    @property
-    def graph(self) -> tf.Graph:
-        """The graph that was the default when the trainer began to build, or with eager execution, its own."""
-        if self._graph is None or not (self._graph.version or self._run):
-            if not tf.executing_eagerly():
-                self._graph = tf.compat.v1.get_default_graph()
-            elif self._graph is None:
-                self._graph = tf.Graph()
-        return self._graph
-
-    @property
-    def is_chief(self) -> bool:
-        """Whether this process writes files and runs the chief-only callbacks. Alone, it does."""
-        return self._team.rank == 0
-
-    @property
-    def global_batch_size(self) -> int | None:
-        """Samples in a step over all towers, once a dataflow has given a batch."""
-        sources = self._run.sources if self._run else []
-        samples = getattr(unwrapped(sources[0]), "samples_per_batch", None) if sources else None
-        return samples and samples * self._tower_count() * self._team.size
-
-    @property
-    def data_wait_share(self) -> float | None:
-        """The share of the last epoch's time that was spent waiting for a dataflow."""
-        return self._report.data_wait_share
 
     def run_step(self) -> None:
         """One step. An override may call `self.hooked_sess.run` any number of times."""
@@ -144,12 +74,14 @@ class Trainer:
         *,
         seed: int | None = None,
         resume: bool = False,
+        jit: str | bool = "auto",
     ) -> None:
         """Set up the callbacks, make the session and run the loop. The arguments are TrainConfig's.
 
         With `resume`, continue from the newest checkpoint, as AutoResumeTrainConfig does.
         """
         callbacks, monitors = list(callbacks or ()), list(monitors or ())
+        self._jit = Jit(check_jit(jit))
         with self._running([*callbacks, *monitors], seed, resume):
             self.setup_callbacks(callbacks, monitors)
             self.initialize(session_creator, session_init)
@@ -263,42 +195,9 @@ class Trainer:
             self._threads = config.intra_op_parallelism_threads = 1
         return NewSessionCreator(config=config)
 
-    def _conditions(self) -> dict[str, Any]:
-        """What must stay the same for a resumed run to be exact."""
-        return {
-            "trainer": type(self).__name__,
-            "number of towers": self._tower_count(),
-            "number of processes": self._team.size,
-            "number of threads": self._threads,
-            "number of steps in an epoch": self.steps_per_epoch,
-            "TensorFlow version": tf.__version__,
-            "oneDNN setting": onednn.setting(),
-        }
-
-    def _snapshot(self) -> dict[str, Any]:
-        """All that a checkpoint holds besides the variables."""
-        return {
-            "seed": self.seed,
-            "conditions": self._conditions(),
-            **self._own_state(False),
-            "followers": self._team.followers_states(),
-        }
-
-    def _own_state(self, repeat_callback: bool) -> dict[str, Any]:
-        return {
-            "position": self.loop.position(repeat_callback),
-            "inputs": [source.state_dict() for source in (self._run.sources if self._run else ())],
-            "callbacks": self._callback_set.save_state(),
-        }
-
-    def _awaits_a_first_report(self) -> bool:
-        return any(callback._is_yet_to_run() for callback in walk(self._callbacks))
-
     def _has_plain_step(self) -> bool:
-        return type(self).run_step is Trainer.run_step and self.train_op is not None
-
-    def _tower_count(self) -> int:
-        return 1
+        is_own = type(self).run_step is not Trainer.run_step or "run_step" in vars(self)
+        return not is_own and self.train_op is not None
 
     def _find_fetch(self, name: str) -> Any:
         return self.graph.as_graph_element(name)

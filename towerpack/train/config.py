@@ -10,6 +10,7 @@ from towerpack.model_desc import ModelDescBase
 from towerpack.tfutils.precision import check_precision
 from towerpack.tfutils.sessinit import JustCurrentSession, SessionInit
 from towerpack.train.base import whole_number
+from towerpack.train.compiled.choice import check_jit
 from towerpack.utils.argtools import aliases
 from towerpack.utils.seeds import check_seed
 import tensorflow as tf
@@ -33,6 +34,7 @@ class TrainConfig:
         max_epoch: the number of the last epoch.
         seed: decides the first weights, dropout and the data's order. By default `fix_rng_seed`'s, else a fresh one.
         precision: 'bfloat16' or 'float16' computes products and convolutions in 16 bits, the latter with loss scaling.
+        jit: whether XLA compiles the step: 'on' or True, 'off' or False, or 'auto' where the graph will gain by it.
     """
 
     @aliases(dataset="dataflow", step_per_epoch="steps_per_epoch")
@@ -53,6 +55,7 @@ class TrainConfig:
         *,
         seed: int | None = None,
         precision: str = "float32",
+        jit: str | bool = "auto",
     ):
         self.dataflow = dataflow
         self.data = data
@@ -68,6 +71,7 @@ class TrainConfig:
         self.max_epoch = max_epoch
         self.seed = seed
         self.precision = precision
+        self.jit = jit
         self._check()
 
     def _check(self) -> None:
@@ -88,6 +92,7 @@ class TrainConfig:
         if self.seed is not None:
             check_seed(self.seed)
         check_precision(self.precision)
+        check_jit(self.jit)
 
     def _resumes(self) -> bool:
         return False

@@ -1,5 +1,6 @@
 """The trainer's own lines in the log."""
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -35,6 +36,9 @@ class EpochReport(Callback):
             self._announced = True
             if (samples := self.trainer.global_batch_size) is not None:
                 logger.info(f"The global batch is {samples} samples a step, over all towers.")
+
+    def _skippable_steps(self) -> float:
+        return math.inf if self._announced else 0
 
     def _after_epoch(self) -> None:
         began, waited_before, first_step = self._start

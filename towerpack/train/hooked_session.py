@@ -1,10 +1,12 @@
 """The training step's session call, which also fetches what callbacks ask for."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from towerpack.callbacks.base import Callback, StopTraining
 from towerpack.input_source.step_runner import StepRunner, flatten, unflatten
+from towerpack.train.compiled.engine import Engine
 from towerpack.train.watched_session import SessionWatcher
 from towerpack.utils.interrupts import wait_interruptibly
 import tensorflow as tf
@@ -38,6 +40,8 @@ class HookedSession:
         self._step_ops = step_ops
         self._before_step, self._count_step = before_step, count_step
         self.starts_step = False
+        #: Takes the next step's first call, if that is to be compiled.
+        self.engine: Engine | None = None
         self.first_call_ops: list[tf.Operation] = []
 
     def run(
@@ -47,8 +51,11 @@ class HookedSession:
         own = [fetches] if is_one_op else flatten(fetches)
         flat = own + self._step_ops + self.first_call_ops if self.starts_step else own + self._step_ops
         feeds = dict(feed_dict) if feed_dict else {}
+        engine = self.engine if self.starts_step else None
+        plan_for: Any = self._runner.plan if engine is None else functools.partial(engine.plan, own=len(own))
+        plan = plan_for(flat, list(feeds), None)
         # Waiting comes before the callbacks hear of the step, so that a signal can still call it off.
-        for supply in self._runner.plan(flat, list(feeds)).supplies:
+        for supply in plan.supplies:
             wait_interruptibly(supply.wait)
         if self.starts_step:
             self._before_step()
@@ -71,7 +78,8 @@ class HookedSession:
         if options is not None and run_metadata is None:
             run_metadata = tf.compat.v1.RunMetadata()
 
-        plan = self._runner.plan(flat, list(feeds), options)
+        if requests or options is not None:
+            plan = plan_for(flat, list(feeds), options)
         self.watcher.settle()
         results = plan(list(feeds.values()), run_metadata)
         if requests:

@@ -9,6 +9,7 @@ from towerpack.tfutils.graph_notes import notes
 from towerpack.tfutils.precision import check_precision
 from towerpack.tfutils.sesscreate import NewSessionCreator
 from towerpack.train.base import Trainer
+from towerpack.train.compiled.choice import check_jit
 from towerpack.train.config import TrainConfig
 from towerpack.train.defaults import DEFAULT_CALLBACKS, DEFAULT_MONITORS
 from towerpack.train.tower_trainer import SingleCostTrainer
@@ -52,6 +53,7 @@ def launch_train_with_config(config: TrainConfig, trainer: Trainer) -> None:
             config.steps_per_epoch,
             config.starting_epoch,
             config.max_epoch,
+            **({} if config.jit == "auto" else {"jit": config.jit}),  # a subclass's train() may not know it
         )
 
 
@@ -72,4 +74,6 @@ def _input_of(config: TrainConfig) -> InputSource:
     flow = as_dataflow(data)
     if is_tied_to_steps(flow):
         return FeedInput(flow)
-    return StagingInput(QueueInput(flow)) if get_num_gpu() else QueueInput(flow)
+    # Compiled steps take their batches from the host, several at a time.
+    stages = get_num_gpu() and check_jit(config.jit) != "on"
+    return StagingInput(QueueInput(flow)) if stages else QueueInput(flow)

@@ -63,6 +63,13 @@ class TrainLoop:
         self._steps_in_epoch += 1
         self._begin("trigger_step")
 
+    def count_unwatched_steps(self, count: int) -> None:
+        """Called after steps that no callback needs to hear of."""
+        self.global_step += count
+        self._steps_in_epoch += count
+        self.local_step = self._steps_in_epoch - 1
+        self._round, self._queue, self._called = "trigger_step", [], 0
+
     def run(self, run_step: Callable[[], None]) -> None:
         """Train until `max_epoch` ends or a callback asks to stop. Raises Interrupted after a signal."""
         while True:

@@ -11,11 +11,9 @@ from towerpack.callbacks.savers import ModelSaver
 from towerpack.input_source.step_runner import StepRunner
 from towerpack.tfutils.checkpoint_store import step_of
 from towerpack.tfutils.common import assign_value, get_global_step_var
-from towerpack.tfutils.graph_walk import needed_ops, variable_writers
-from towerpack.tfutils.private_api import make_callable
-from towerpack.train.hooked_session import HookedSession
 from towerpack.train.resume import changed_conditions
 from towerpack.train.run import Run
+from towerpack.train.step import Step
 from towerpack.train.watched_session import SessionWatcher
 from towerpack.utils import logger
 from towerpack.utils.interrupts import Interrupted, catching_signals, pending_signal, raise_if_interrupted
@@ -39,6 +37,8 @@ class Supervisor:
         self._find_start(steps_per_epoch or self._steps_in_one_pass(), starting_epoch, max_epoch)
         self._start_queue_runners()
         run_step = self._prepare_step(runner)
+        if self._run.resume_point is not None:
+            self._warn_if_inexact()
         with catching_signals():
             try:
                 with suppress(Interrupted):
@@ -81,59 +81,27 @@ class Supervisor:
             # A saver of only some collections has left it out.
             assign_value(self._session, get_global_step_var(), self._loop.global_step)
         logger.info(f"Seed {self._run.seed}; {steps_per_epoch} steps in an epoch.")
-        if point is None:  # only the chief has one
-            return
-        logger.info(f"Resuming from {point.prefix}: epoch {self._loop.starting_epoch}, step {self._loop.global_step}.")
-        reasons = ["the checkpoint holds only variables"]
+        if point is not None:  # only the chief has one
+            where = f"epoch {self._loop.starting_epoch}, step {self._loop.global_step}"
+            logger.info(f"Resuming from {point.prefix}: {where}.")
+
+    def _prepare_step(self, runner: StepRunner) -> Step:
+        trainer, run = self._trainer, self._run
+        self._watcher = SessionWatcher(runner, trainer._replicas.names(), lambda: trainer._replicas.sync(self._session))
+        run.callback(self._watcher.release)
+        step = Step(trainer, runner, self._watcher)
+        if departure := trainer._jit.decide(trainer, runner, step.targets, run.state):
+            run.inexact_reasons.append(departure)
+        return step
+
+    def _warn_if_inexact(self) -> None:
+        state, reasons = self._run.state, ["the checkpoint holds only variables"]
         if state:
             reasons = changed_conditions(state["conditions"], self._trainer._conditions()) + self._run.inexact_reasons
             if self._trainer._restorer is not None and (reason := self._trainer._restorer.inexact_reason()):
                 reasons.append(reason)
         if reasons:
             logger.warning(f"The run carries on, but is no longer exact: {'; '.join(reasons)}.")
-
-    def _prepare_step(self, runner: StepRunner) -> Callable[[], None]:
-        trainer, loop, session = self._trainer, self._loop, self._session
-        self._watcher = SessionWatcher(runner, trainer._replicas.names(), lambda: trainer._replicas.sync(session))
-        self._run.callback(self._watcher.release)
-        before, after = self._callbacks.using("before_run"), self._callbacks.using("after_run")
-        hooked = HookedSession(
-            runner, self._watcher, before, after, trainer._step_ops, self._team.before_step, loop.count_step
-        )
-        trainer.hooked_sess = hooked
-        trainer._session_is_ready()
-        step_variable = get_global_step_var()
-
-        def run_plain_step() -> None:
-            hooked.starts_step = True
-            trainer.run_step()
-
-        if trainer._has_plain_step():
-            train_op = tf.group(trainer.train_op)
-            in_train_op = needed_ops([train_op])
-            by_callbacks = variable_writers(needed_ops(trainer._step_ops) - in_train_op)
-            if replicated := [name for name in trainer._replicas.names() if name in by_callbacks]:
-                hooked.first_call_ops.append(trainer._replicas.copy_after([train_op, *trainer._step_ops], replicated))
-            if step_variable.op.name not in variable_writers(in_train_op):
-                with tf.control_dependencies([train_op, *trainer._step_ops]):
-                    hooked.first_call_ops.append(tf.group(tf.compat.v1.assign_add(step_variable, 1)))
-            return run_plain_step
-
-        # Nobody knows which call of a custom step is its last, so the variable is set in a call of its own.
-        new_step = tf.compat.v1.placeholder(step_variable.dtype.base_dtype, [])
-        set_step = make_callable(session, [], [new_step], [tf.group(tf.compat.v1.assign(step_variable, new_step))])
-        as_array = step_variable.dtype.as_numpy_dtype
-
-        def run_custom_step() -> None:
-            try:
-                run_plain_step()
-                if hooked.starts_step:
-                    hooked.starts_step = False
-                    loop.count_step()
-            finally:
-                set_step(as_array(loop.global_step))
-
-        return run_custom_step
 
     def _begin(self) -> None:
         saved = self._run.state.pop("callbacks", None)  # not kept, since it may hold a replay memory

@@ -10,6 +10,7 @@ from towerpack.tfutils.graph_walk import VARIABLE_OPS, needed_ops, variable_writ
 from towerpack.tfutils.optimizer import clone_optimizer
 from towerpack.tfutils.summary_ops import MOVING_SUMMARY_OPS_KEY, MOVING_SUMMARY_SCOPE, capturing_summaries
 from towerpack.tfutils.tower import TowerContext, TowerFunc
+from towerpack.train.compiled.step_graph import Mirrors
 from towerpack.train.cost_checks import check_gradients
 from towerpack.train.reduction import MODES, Gradient, add_gradients, all_reduce, scaled
 from towerpack.train.replicas import updates_every_copy_alike
@@ -143,6 +144,9 @@ class SyncMultiGPUTrainerReplicated(MultiTowerTrainer):
             updates.append(update)
         by_the_model = variable_writers(needed_ops([ready, tf.group(tf.compat.v1.get_collection(_Keys.UPDATE_OPS))]))
         kept_equal = [variable for variable in (*variables, *slots) if variable.op.name not in by_the_model]
+        towers = range(1, len(devices))
+        copies_kept = [(self._replicas.copy_in(index, one), one) for one in kept_equal for index in towers]
+        self._mirrors = Mirrors({copy.op.name: one for copy, one in copies_kept if copy is not None}, set(updates[1:]))
         return self._replicas.follow(with_update_ops(updates), kept_equal)
 
 

@@ -1,0 +1,1 @@
+"""The training step as one XLA computation, which can take several steps in a call."""

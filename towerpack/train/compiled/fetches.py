@@ -1,0 +1,102 @@
+"""Callbacks' fetches, computed by TensorFlow's own kernels just before and just after a compiled step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from towerpack.tfutils.graph_walk import VARIABLE_OPS, in_running_order, needed_ops, variable_writers
+from towerpack.tfutils.private_api import copy_op
+from towerpack.train.compiled.op_support import describe
+from towerpack.train.compiled.step_graph import RuledOut, StepGraph
+import tensorflow as tf
+
+
+@dataclass
+class SplitFetches:
+    """Tensors and ops to run before the step and after it, each under the name of the one that it stands for."""
+
+    early: dict[str, Any] = field(default_factory=dict)
+    late: dict[str, Any] = field(default_factory=dict)
+    #: The names of the early tensors that the late ones must be fed.
+    carried: list[str] = field(default_factory=list)
+
+
+class FetchSplitter:
+    """An op runs late if it writes a variable, or needs a write to have happened. All others see the old weights.
+
+    One that waits for a write of the step's own is copied without that wait, or fetching it would write twice.
+    """
+
+    def __init__(self, step: StepGraph):
+        self._step = step
+        self._compiled = step.plain_ops - needed_ops(step.inputs)
+        self._written_before: dict[tf.Operation, frozenset[str]] = {}
+        self._late: set[tf.Operation] = set()
+        self._lost: set[tf.Operation] = set()  # the step's writes, and ops that take their results
+        self._copies: dict[tf.Operation, tf.Operation] = {}
+
+    def is_part_of_step(self, element: Any) -> bool:
+        return getattr(element, "op", element) in self._compiled
+
+    def split(self, elements: Sequence[Any]) -> SplitFetches:
+        """Raises RuledOut for the result of one of the step's writes."""
+        elements = [one for one in elements if not (isinstance(one, tf.Operation) and one in self._compiled)]
+        for op in in_running_order(needed_ops(elements) - self._written_before.keys()):
+            self._classify(op)
+        split = SplitFetches()
+        pending, seen = [(element, False) for element in elements], set()
+        while pending:
+            element, is_carried = pending.pop()
+            op = getattr(element, "op", element)
+            if op in self._lost:
+                raise RuledOut(f"a callback fetches the result of {describe(op)}, which is part of the update")
+            if op not in self._late:
+                split.early[element.name] = self._stand_in(element)
+                if is_carried and op is not element and element.name not in split.carried:
+                    split.carried.append(element.name)
+                continue
+            if not is_carried:
+                split.late[element.name] = self._stand_in(element)
+            if op not in seen:
+                seen.add(op)
+                values = [one for one in op.inputs if one.dtype != tf.resource and one.op.type not in VARIABLE_OPS]
+                pending += [(earlier, True) for earlier in (*values, *self._kept_controls(op))]
+        return split
+
+    def _classify(self, op: tf.Operation) -> None:
+        sources = [tensor.op for tensor in op.inputs]
+        upstream = frozenset().union(*(self._written_before.get(one, ()) for one in (*sources, *op.control_inputs)))
+        writes = variable_writers([op])
+        self._written_before[op] = upstream.union(writes) if writes else upstream
+        if (writes and op in self._compiled) or not self._lost.isdisjoint(sources):
+            self._lost.add(op)
+            return
+        sees_a_write = any(source.name in upstream for source in sources if source.type in VARIABLE_OPS)
+        if writes or sees_a_write or not self._late.isdisjoint([*sources, *self._kept_controls(op)]):
+            self._late.add(op)
+
+    def _kept_controls(self, op: tf.Operation) -> list[tf.Operation]:
+        return [one for one in op.control_inputs if one not in self._compiled]
+
+    def _stand_in(self, element: Any) -> Any:
+        op = getattr(element, "op", element)
+        pending, wanted = [op], set()
+        while pending:
+            one = pending.pop()
+            if self._written_before[one] and one not in self._copies and one not in wanted:
+                wanted.add(one)
+                pending += [*(tensor.op for tensor in one.inputs), *self._kept_controls(one)]
+        for one in in_running_order(wanted):
+            self._copies[one] = self._copy(one)
+        return self._copy_of(element)
+
+    def _copy(self, op: tf.Operation) -> tf.Operation:
+        # A late op need not wait for early ones, which have run in the call before.
+        controls = [one for one in self._kept_controls(op) if (one in self._late) == (op in self._late)]
+        with tf.device(op.device), tf.control_dependencies([self._copy_of(one) for one in controls]):
+            return copy_op(op, [self._copy_of(tensor) for tensor in op.inputs])
+
+    def _copy_of(self, element: Any) -> Any:
+        if isinstance(element, tf.Operation):
+            return self._copies.get(element, element)
+        return self._copies.get(element.op, element.op).outputs[element.value_index]
