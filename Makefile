@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(PIP) --editable
+PEERS := tensorpack torch torchvision grain stable-baselines3
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench bench-long
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m examples.basics
@@ -17,6 +19,15 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A peer that cannot be installed is reported as skipped.
+bench: $(VENV)/.bench
+	for peer in $(PEERS); do $(PIP) $$peer || echo "Could not install $$peer."; done
+	$(BIN)/python -m benchmarks
+
+bench-long: $(VENV)/.bench
+	$(PIP) minatar
+	$(BIN)/python -m benchmarks --long
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("towerpack needs Python 3.11 or newer; try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
@@ -27,4 +38,9 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[all,dev]'
+	touch $@
+
+$(VENV)/.bench: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[all]'
+	if nvidia-smi > /dev/null 2>&1; then $(PIP) 'tensorflow[and-cuda]'; fi
 	touch $@

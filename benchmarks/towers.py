@@ -18,11 +18,11 @@ def main() -> None:
     envs = [{"CUDA_VISIBLE_DEVICES": ""} if len(gpus()) == 1 else {}]
     for name in args.models:
         batch = WORK[name].batch
-        two = {"package": "towerpack", "work": fields_of(name, batch=batch // 2), "towers": 2}
-        one = {"package": "towerpack", "work": fields_of(name)}
+        two = {"package": "towerpack", "work": fields_of(name), "towers": 2}
+        one = {"package": "towerpack", "work": fields_of(name, batch=2 * batch)}
         field = [
-            Contender(f"towerpack, 2 towers of {batch // 2}", train_graph, two, envs),
-            Contender(f"towerpack, 1 tower of {batch}", train_graph, one, envs),
+            Contender(f"towerpack, 2 towers of {batch}", train_graph, two, envs),
+            Contender(f"towerpack, 1 tower of {2 * batch}", train_graph, one, envs),
         ]
         title = WORK[name].title + ", on the CPU for want of a second GPU" * (len(gpus()) == 1)
         show(title, "samples/s", race(chosen(field, args.only), args.rounds, args.seconds), {"1 tower": 0.9})
