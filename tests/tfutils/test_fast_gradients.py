@@ -19,7 +19,7 @@ def small_thresholds(monkeypatch):
 
 
 def check(model, shapes, declared=None):
-    """Assert that both ways give the same gradients; return the ops of the fast one, and the types that ran."""
+    """Assert that both ways agree; return the fast one's ops, the types that ran, and how much it copied."""
     rng = np.random.default_rng(0)
     with tf.Graph().as_default(), tf.device("/cpu:0"), tf.compat.v1.Session() as session:
         inputs = [tf.compat.v1.placeholder(tf.float32, shape) for shape in [declared or shapes[0], *shapes[1:]]]
@@ -32,12 +32,14 @@ def check(model, shapes, declared=None):
         trace, options = tf.compat.v1.RunMetadata(), tf.compat.v1.RunOptions(trace_level=1)
         for usual, fast in zip(session.run(both[0], feed), session.run(both[1], feed, options, trace), strict=True):
             np.testing.assert_allclose(fast, usual, atol=2e-5, rtol=1e-5, strict=True)
+        gathers = [op.outputs[0] for op in needed_ops(both[1]) if op.type == "GatherV2"]
+        copied = sum(array.size for array in session.run(gathers, feed))
     ran = " ".join(
         node.timeline_label.partition("(")[0].partition(" = ")[2]
         for one in trace.step_stats.dev_stats
         for node in one.node_stats
     )
-    return needed_ops(both[1]), ran
+    return needed_ops(both[1]), ran, copied
 
 
 @pytest.mark.parametrize(
@@ -52,7 +54,7 @@ def check(model, shapes, declared=None):
     ],
 )
 def test_products_give_a_convolutions_gradients(image, declared, padding):
-    _, ran = check(lambda x, w: tf.nn.conv2d(x, w, 1, padding), [image, (3, 3, image[3], 5)], declared)
+    _, ran, _ = check(lambda x, w: tf.nn.conv2d(x, w, 1, padding), [image, (3, 3, image[3], 5)], declared)
     assert "BackpropFilter" not in ran
     assert ("BackpropInput" in ran) == (image[3] < 4)
 
@@ -67,16 +69,19 @@ def test_products_give_a_convolutions_gradients(image, declared, padding):
 )
 def test_other_convolutions_keep_tensorflows_gradients(kernel, options):
     options = {"strides": 1, "padding": "SAME"} | options
-    _, ran = check(lambda x, w: tf.nn.conv2d(x, w, **options), [(2, 5, 5, 4), kernel])
+    _, ran, _ = check(lambda x, w: tf.nn.conv2d(x, w, **options), [(2, 5, 5, 4), kernel])
     assert "BackpropFilter" in ran
 
 
-@pytest.mark.parametrize(("batch", "declared"), [(3, None), (3, (None, 4, 4, 4)), (0, (None, 4, 4, 4))])
-def test_large_and_empty_batches_are_not_copied(monkeypatch, batch, declared):
+@pytest.mark.parametrize(("batch", "depth", "is_known"), [(3, 4, True), (3, 4, False), (3, 2, False), (0, 4, False)])
+def test_large_and_empty_batches_are_not_copied(monkeypatch, batch, depth, is_known):
+    declared = None if is_known else (None, 4, 4, depth)
     monkeypatch.setattr(fast_gradients, "_MOST_ELEMENTS", 2 * 4 * 4 * 4)
-    _, ran = check(lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), [(batch, 4, 4, 4), (3, 3, 4, 4)], declared)
+    _, ran, copied = check(
+        lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), [(batch, 4, 4, depth), (3, 3, depth, 4)], declared
+    )
     assert "BackpropFilter" in ran
-    assert "Gather" not in ran
+    assert copied == 0
 
 
 def pooled(x, bias, window=2, stride=2):
@@ -85,7 +90,7 @@ def pooled(x, bias, window=2, stride=2):
 
 @pytest.mark.parametrize(("window", "stride"), [(2, 2), (3, 2)])
 def test_relu_and_bias_gradients_come_before_unpooling(window, stride):
-    ops, _ = check(lambda x, bias: pooled(x, bias - 0.5, window, stride), [(2, 7, 6, 3), (3,)])
+    ops, *_ = check(lambda x, bias: pooled(x, bias - 0.5, window, stride), [(2, 7, 6, 3), (3,)])
     shapes = [op.inputs[0].shape for op in ops if op.type in ("ReluGrad", "BiasAddGrad")]
     assert shapes == [(2, 4, 3, 3)] * 2
 

@@ -54,14 +54,14 @@ def _filter_gradient(op: tf.Operation) -> list[tf.Tensor] | None:
     if channels < _PATCHES_FROM or dy.shape[3] < _PATCHES_FROM_FILTERS:
         return None
     way = filter_gradient_by_winograd if channels >= _WINOGRAD_FILTER_FROM else filter_gradient_by_patches
-    return _unless_too_large(op, op.outputs[0].shape, lambda: way(x, dy, _corner(op)))
+    return _unless_too_large(op, op.outputs[0].shape, lambda some: way(some(x), some(dy), _corner(op)))
 
 
 def _input_gradient(op: tf.Operation) -> list[tf.Tensor] | None:
     _, kernel, dy = op.inputs
     if _usable_channels(op, op.outputs[0].shape, kernel.shape) < _WINOGRAD_INPUT_FROM:
         return None
-    return _unless_too_large(op, kernel.shape, lambda: input_gradient_by_winograd(kernel, dy, _corner(op)))
+    return _unless_too_large(op, kernel.shape, lambda some: input_gradient_by_winograd(kernel, some(dy), _corner(op)))
 
 
 def _usable_channels(op: tf.Operation, x: tf.TensorShape, kernel: tf.TensorShape) -> int:
@@ -83,15 +83,22 @@ def _corner(op: tf.Operation) -> tuple[int, int]:
     return (0, 0) if op.get_attr("padding") == b"VALID" else (1, 1)
 
 
-def _unless_too_large(op: tf.Operation, kernel: tf.TensorShape, way: Callable[[], tf.Tensor]) -> list[tf.Tensor] | None:
+def _unless_too_large(
+    op: tf.Operation, kernel: tf.TensorShape, way: Callable[..., tf.Tensor]
+) -> list[tf.Tensor] | None:
+    """`way(some)`, where `some(images)` is the whole batch, or none of it when `op` must do the work after all."""
     dy = op.inputs[2]
     most = _MOST_ELEMENTS * kernel[3] // max(kernel[2:])
     # Without the dependency, the forward pass might copy every layer's input at once.
     with tf.control_dependencies([dy]):
         if dy.shape.is_fully_defined():
-            return [way()] if 0 < dy.shape.num_elements() <= most else None
+            return [way(lambda images: images)] if 0 < dy.shape.num_elements() <= most else None
         size = tf.size(dy, tf.int64)
-        return [tf.cond((size > 0) & (size <= most), way, lambda: _again(op, op.inputs))]
+        fits = (size > 0) & (size <= most)
+        count = tf.shape(dy)[0] * tf.cast(fits, tf.int32)
+        # Outside the cond, since a gather inside one would keep the step from being compiled.
+        result = way(lambda images: images[:count])
+        return [tf.cond(fits, lambda: result, lambda: _again(op, op.inputs))]
 
 
 def _again(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
