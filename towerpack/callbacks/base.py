@@ -208,10 +208,11 @@ def walk(callbacks: Sequence[Callback]) -> Iterator[Callback]:
 
 def skippable_steps(callback: Callback) -> float:
     """What `callback._skippable_steps()` says, if that can be trusted."""
-    if _speaks_for_itself(type(callback)) and not any(name.lstrip("_") in STEP_HOOKS for name in vars(callback)):
+    kind: type = type(callback)
+    if _speaks_for_itself(kind) and not any(name.lstrip("_") in STEP_HOOKS for name in vars(callback)):
         steps = callback._skippable_steps()
         if not isinstance(steps, numbers.Real):
-            raise TypeError(f"{type(callback).__name__}._skippable_steps() returned {steps!r}; return a number")
+            raise TypeError(f"{kind.__name__}._skippable_steps() returned {steps!r}; return a number")
         return steps
     return 0
 

@@ -45,6 +45,7 @@ def launch_train_with_config(config: TrainConfig, trainer: Trainer) -> None:
                 f"precision={precision!r} comes too late for {type(trainer).__name__}, which has built its graph; "
                 "build the towers inside precision_scope(...), and for float16 use a LossScaleOptimizer"
             )
+        jit: dict[str, Any] = {} if config.jit == "auto" else {"jit": config.jit}  # a subclass's train() may lack it
         trainer.train(
             callbacks,
             monitors,
@@ -53,7 +54,7 @@ def launch_train_with_config(config: TrainConfig, trainer: Trainer) -> None:
             config.steps_per_epoch,
             config.starting_epoch,
             config.max_epoch,
-            **({} if config.jit == "auto" else {"jit": config.jit}),  # a subclass's train() may not know it
+            **jit,
         )
 
 

@@ -6,6 +6,7 @@ from unittest import mock
 import towerpack as tp
 from tests.training import Net, batches, train
 from towerpack.train.compiled.program import Program
+import tensorflow as tf
 
 STEPS = 13  # the last batch is short
 
@@ -15,7 +16,12 @@ def hidden(x):
     return tp.Dropout(tp.BatchNorm("bn", x), rate=0.3)
 
 
-def run(model=None, trainer=None, **options):
+def small(*args, **kwargs):
+    """Plain gradient descent, which compiles in half the time."""
+    return Net(*args, make_optimizer=tf.compat.v1.train.GradientDescentOptimizer, **kwargs)
+
+
+def run(model, trainer=None, **options):
     """`trainer.calls` lists the number of steps in each call; a 0 is a compilation."""
     calls, original = [], Program.run
 
@@ -29,4 +35,4 @@ def run(model=None, trainer=None, **options):
     trainer = trainer or tp.SimpleTrainer()
     trainer.calls = calls
     with mock.patch.object(Program, "run", record):
-        return train(model or Net(hidden), trainer, **{"jit": "on", "max_epoch": 2, **options})
+        return train(model, trainer, **{"jit": "on", "max_epoch": 2, **options})

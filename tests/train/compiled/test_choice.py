@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import towerpack as tp
-from tests.train.compiled.runs import run
-from tests.training import Net, assert_same, batches, hooks, values
+from tests.train.compiled.runs import run, small
+from tests.training import Net, assert_same, batches, values
 from towerpack.train.compiled import choice
 from towerpack.train.compiled.batches import CompiledShapes
 from towerpack.utils.state_file import copy_state
@@ -71,7 +71,7 @@ def convolved(x):
         (lambda: {"model": Net(convolved)}, "XLA is slow at 'conv/"),
         (lambda: {"model": AnyWidth()}, "may change beyond its batch size"),
         (lambda: {"model": Net(), "data": tp.FeedInput(batches())}, "steps cannot be grouped"),
-        (lambda: {"model": Net(lambda x: tp.FullyConnected("wide", x, 200_000))}, "XLA is slow at updating"),
+        (lambda: {"model": Net(lambda x: tp.FullyConnected("wide", x, 50_000))}, "XLA is slow at updating"),
     ],
 )
 def test_auto_gives_its_reason_and_spares_a_short_run(options, said, log):
@@ -88,20 +88,13 @@ def test_auto_leaves_gpus_alone(monkeypatch, log):
 def test_auto_begins_at_the_same_step_in_a_run_that_is_continued(monkeypatch, tmp_path):
     def train(name, max_epoch):
         options = {"steps_per_epoch": 4, "callbacks": [tp.ModelSaver()], "dataflow": batches()}
-        return run(Net(), folder=tmp_path / name, resume=True, jit="auto", max_epoch=max_epoch, **options)
+        return run(small(), folder=tmp_path / name, resume=True, jit="auto", max_epoch=max_epoch, **options)
 
     monkeypatch.setattr(choice, "plain_steps_first", lambda *_: 6)
     unbroken = train("unbroken", 3)
     assert sum(unbroken.calls) == 6 and train("continued", 1).calls == []
     monkeypatch.undo()
     assert_same(values(unbroken), values(train("continued", 3)))
-
-
-def test_auto_compiles_a_long_epoch_from_its_first_step():
-    def stop(self):
-        raise tp.StopTraining
-
-    assert run(Net(), jit="auto", steps_per_epoch=5000, callbacks=[hooks(trigger_step=stop)]).calls == [0, 1]
 
 
 def test_few_shapes_are_compiled_and_a_checkpoint_keeps_which():

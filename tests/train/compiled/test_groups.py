@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import towerpack as tp
-from tests.train.compiled.runs import run
-from tests.training import Net, assert_same, hooks, read_rows, samples, weights
+from tests.train.compiled.runs import run, small
+from tests.training import assert_same, hooks, read_rows, samples, weights
 from towerpack.callbacks.base import skippable_steps
 from towerpack.train.compiled.guards import guard
 import tensorflow as tf
@@ -23,7 +23,7 @@ def listed(count=40):
 
 def run_on(batches, *callbacks, **options):
     flow = tp.DataFromList(batches, shuffle=False)
-    return run(Net(), dataflow=flow, callbacks=list(callbacks), **{"max_epoch": 1, **options})
+    return run(small(), dataflow=flow, callbacks=list(callbacks), **{"max_epoch": 1, **options})
 
 
 def test_callbacks_see_the_steps_that_they_ask_for(tmp_path):
@@ -80,9 +80,11 @@ def test_a_group_waits_for_no_data_and_a_signal_ends_it_at_what_was_consumed(tmp
 
     with pytest.raises(SystemExit):
         try:
-            run(Net(), trainer, dataflow=tp.DataFromGenerator(stall_after_nine), steps_per_epoch=500, folder=tmp_path)
+            flow = tp.DataFromGenerator(stall_after_nine)
+            run(small(), trainer, dataflow=flow, jit="auto", steps_per_epoch=5000, folder=tmp_path)
         finally:
             ended.set()
+    assert sum(trainer.calls) == trainer.global_step  # auto compiles a long epoch from its first step
     assert trainer.global_step in (9, 10) and (tmp_path / f"model-{trainer.global_step}.index").exists()
     assert trainer._own_state(False)["inputs"][0]["datapoints"] == trainer.global_step
 
@@ -95,7 +97,7 @@ def test_a_flow_that_is_a_callback_sees_each_step_before_it_yields():
                 yield batch
 
     seen, flow = [], Watching()
-    assert run(Net(), dataflow=flow, callbacks=[flow], steps_per_epoch=6, max_epoch=1).calls == [0, *[1] * 6]
+    assert run(small(), dataflow=flow, callbacks=[flow], steps_per_epoch=6, max_epoch=1).calls == [0, *[1] * 6]
     assert seen == list(range(6))
 
 
@@ -103,7 +105,7 @@ def test_a_label_out_of_range_fails_in_its_own_step_and_changes_no_weight():
     batches, trainer = listed(), tp.SimpleTrainer()
     batches[20][1][2] = 3
     with pytest.raises(tf.errors.InvalidArgumentError, match="label value of 3") as caught:
-        run(Net(), trainer, dataflow=tp.DataFromList(batches, shuffle=False))
+        run(small(), trainer, dataflow=tp.DataFromList(batches, shuffle=False))
     assert trainer.global_step == 20 and max(trainer.calls) > 1 and "step 21" in caught.value.__notes__[0]
     assert_same(weights(trainer), weights(run_on(batches[:20], jit="off")), 1e-4)
 
@@ -118,7 +120,7 @@ def test_an_assertion_fails_in_its_own_step_with_its_own_message():
 
     trainer = tp.SimpleTrainer()
     with pytest.raises(tf.errors.InvalidArgumentError, match="too late"):
-        run(Net(checked), trainer, dataflow=tp.DataFromList(listed()))
+        run(small(checked), trainer, dataflow=tp.DataFromList(listed()))
     assert trainer.global_step == 20 and max(trainer.calls) > 1
 
 
@@ -133,7 +135,7 @@ def test_a_datapoint_that_does_not_fit_fails_in_its_turn():
     batches, trainer = listed(), tp.SimpleTrainer()
     batches[20].pop()
     with pytest.raises(ValueError, match="datapoint 20"):
-        run(Net(), trainer, dataflow=tp.DataFromList(batches, shuffle=False))
+        run(small(), trainer, dataflow=tp.DataFromList(batches, shuffle=False))
     assert trainer.global_step == 20
 
 

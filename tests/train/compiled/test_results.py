@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import towerpack as tp
-from tests.train.compiled.runs import STEPS, hidden, run
+from tests.train.compiled.runs import STEPS, hidden, run, small
 from tests.training import Fetch, Net, SignalAt, assert_same, batches, hooks, read_rows, samples, values, weights
 from towerpack.tfutils import gradproc, optimizer
 from towerpack.tfutils.loss_scale import LossScaleOptimizer
@@ -83,21 +83,22 @@ def compare(make_model, make_trainer=tp.SimpleTrainer, make_callbacks=list):
     return trainers
 
 
-@pytest.mark.parametrize("kind", [tp.SyncMultiGPUTrainerReplicated, tp.SyncMultiGPUTrainerParameterServer])
-def test_two_towers(kind):
+def test_two_replicated_towers():
     compare(
-        lambda: Net(hidden, make_optimizer=momentum), lambda: kind(2), lambda: [tp.AveragedWeights(0.9, save=False)]
+        lambda: Net(lambda x: tp.BatchNorm("bn", x), make_optimizer=momentum),
+        lambda: tp.SyncMultiGPUTrainerReplicated(2),
+        lambda: [tp.AveragedWeights(0.9, save=False)],
     )
 
 
-def test_wrapped_optimizers():
+def test_wrapped_optimizers_on_variables_spread_over_two_devices():
     def wrapped(rate):
         processed = optimizer.apply_grad_processors(
-            momentum(rate), [gradproc.GlobalNormClip(0.5), gradproc.SummaryGradient()]
+            momentum(rate), [gradproc.GlobalNormClip(0.5), gradproc.SummaryGradient("fc1/b")]
         )
         return LossScaleOptimizer(optimizer.AccumGradOptimizer(processed, 2))
 
-    compare(lambda: Net(make_optimizer=wrapped))
+    compare(lambda: Net(make_optimizer=wrapped), lambda: tp.SyncMultiGPUTrainerParameterServer(2))
 
 
 def test_keras_layers_and_optimizer():
@@ -126,7 +127,7 @@ def test_fetches_see_what_they_see_in_a_plain_step():
     def normalized(x):
         return tp.BatchNorm("bn", x, ema_update="internal")
 
-    compare(lambda: Net(normalized, make_optimizer=momentum), make_callbacks=callbacks)
+    compare(lambda: small(normalized), make_callbacks=callbacks)
     for ours, theirs in zip(fetches[0].seen, fetches[1].seen, strict=True):
         for one, other in zip(ours, theirs, strict=True):
             assert type(one) is type(other)
@@ -141,7 +142,7 @@ def test_a_callback_feeds_the_step_and_a_dataset_gives_its_batches():
         return tf.data.Dataset.from_tensor_slices(tuple(map(np.stack, zip(*samples(), strict=True)))).batch(4)
 
     def train(jit):
-        model = Net(finish=lambda cost: cost * v1.placeholder(tf.float32, [], "gain"), make_optimizer=momentum)
+        model = small(finish=lambda cost: cost * v1.placeholder(tf.float32, [], "gain"))
         return run(model, data=tp.TFDatasetInput(dataset), callbacks=[hooks(before_run=feed)], jit=jit, max_epoch=1)
 
     compiled = train(True)

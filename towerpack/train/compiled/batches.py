@@ -26,11 +26,9 @@ class CompiledShapes:
     """
 
     def __init__(self, state: Any = None):
-        self._shapes = [_as_shapes(shapes) for shapes in state["compiled"]] if state else []
-        self._newcomer, self._streak = (_as_shapes(state["newcomer"]), state["streak"]) if state else ((), 0)
-
-    def __contains__(self, shapes: Shapes) -> bool:
-        return shapes in self._shapes
+        state = state or {"compiled": [], "newcomer": (), "streak": 0}
+        self._shapes = [_as_shapes(shapes) for shapes in state["compiled"]]
+        self._newcomer, self._streak = _as_shapes(state["newcomer"]), int(state["streak"])
 
     def admit(self, shapes: Shapes) -> bool:
         """Note a step with these shapes, and say whether it is compiled. For compiled shapes it may be repeated."""

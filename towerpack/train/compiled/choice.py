@@ -13,10 +13,13 @@ import tensorflow as tf
 
 _SLOW_ON_CPU = re.compile(r".*Conv[23]D.*|Depthwise.*|(Max|Avg)Pool.*|Resize.*|CropAnd.*|LRN|TopK.*|.*FFT.*|.*While")
 # Weights and optimizer slots together. With more, the update outweighs the rest, and XLA's is slower.
-_MOST_WRITTEN = 4_000_000
+_MOST_WRITTEN = 1_000_000
+_MOST_WRITTEN_WITH_ATTENTION = 4_000_000  # which uses each weight once for every token
+_ATTENTION = re.compile(r"BatchMatMul.*|Einsum")
 # A rough model of a plain step, which only has to tell short runs from long ones.
 _SECONDS_PER_OP, _SECONDS_PER_ELEMENT, _ASSUMED_BATCH = 2e-6, 1e-9, 32
-_SECONDS_BEFORE_COMPILING = 0.25
+_SECONDS_BEFORE_COMPILING = 0.25  # for each _OPS_COMPILED_QUICKLY, since compiling takes longer with more
+_OPS_COMPILED_QUICKLY, _MOST_OPS = 600, 10_000
 
 
 def check_jit(jit: Any) -> str:
@@ -49,15 +52,19 @@ def refuse_without_gain(step: StepGraph, groups_steps: bool) -> None:
             raise RuledOut(f"the shape of {describe(tensor.op)} may change beyond its batch size")
     if not groups_steps:
         raise RuledOut("the inputs do not all come from a dataflow that is read ahead, so steps cannot be grouped")
+    if len(step.ops) > _MOST_OPS:
+        raise RuledOut(f"compiling {len(step.ops):,} ops would take minutes")
     written = sum(tf.TensorShape(step.handles[name].op.get_attr("shape")).num_elements() or 0 for name in step.written)
-    if written > _MOST_WRITTEN:
+    attends = any(_ATTENTION.fullmatch(op.type) for op in step.ops)
+    if written > (_MOST_WRITTEN_WITH_ATTENTION if attends else _MOST_WRITTEN):
         raise RuledOut(f"XLA is slow at updating {written:,} numbers on a CPU")
 
 
 def plain_steps_first(step: StepGraph, steps_per_epoch: int) -> int:
-    """How many steps to take before compiling, so that a very short run is spared that second or two."""
+    """How many steps to take before compiling, so that a very short run is spared those seconds."""
     batch = notes(step.graph).batch_size or _ASSUMED_BATCH
     shapes = [tensor.shape.as_list() for op in step.ops for tensor in op.outputs if tensor.shape.rank]
     elements = sum(math.prod(filter(None, shape)) * (batch if None in shape else 1) for shape in shapes)
-    steps = math.ceil(_SECONDS_BEFORE_COMPILING / (_SECONDS_PER_OP * len(step.ops) + _SECONDS_PER_ELEMENT * elements))
+    seconds = _SECONDS_BEFORE_COMPILING * max(len(step.ops) / _OPS_COMPILED_QUICKLY, 1)
+    steps = math.ceil(seconds / (_SECONDS_PER_OP * len(step.ops) + _SECONDS_PER_ELEMENT * elements))
     return 0 if steps <= steps_per_epoch else steps

@@ -19,7 +19,7 @@ from towerpack.utils.interrupts import wait_interruptibly
 import tensorflow as tf
 
 _LONGEST_CALL = 0.1  # seconds; a signal waits for the call to end
-_COMPILE_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError, tf.errors.InternalError)
+_COMPILE_ERRORS = (tf.errors.OpError, TypeError, ValueError)  # the last two come from copying ops
 
 
 class Engine:
@@ -54,7 +54,7 @@ class Engine:
         if shapes not in self._stacks or not self.shapes.admit(shapes) or self._program is None:
             return 0
         stacks = self._stacks[shapes]
-        for arrays in supply.peek(stacks.capacity)[1 : min(most, self._steps_in_time)]:
+        for arrays in supply.peek(min(most, stacks.capacity, self._steps_in_time))[1:]:
             inputs = self.inputs_among(arrays)
             if shapes_of(inputs) != shapes:
                 break
@@ -73,7 +73,7 @@ class Engine:
     def inputs_among(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [arrays[place] for place in self._places]
 
-    def run_one(self, inputs: Sequence[np.ndarray], options: Any, metadata: Any) -> Sequence[Any]:
+    def run_one(self, inputs: Sequence[np.ndarray], options: Any, metadata: Any) -> Sequence[Any] | np.ndarray:
         """Take one step, and give its `StepGraph.scalars`."""
         options, shapes = self.runner.options_with(options), shapes_of(inputs)
         if not self.shapes.admit(shapes):
@@ -101,7 +101,8 @@ class Engine:
                 self._program.run(0, stacks.filled([inputs]), self.runner.options_with(None))
             except _COMPILE_ERRORS as error:
                 self.failed = True
-                logger.warning(f"XLA cannot compile the step, so steps are plain: {error.message.strip():.600}")
+                problem = getattr(error, "message", str(error)).strip().partition("\nThe op is created at")[0]
+                logger.warning(f"XLA cannot compile the step, so steps are plain: {problem:.600}")
                 return None
             self._stacks[shapes_of(inputs)] = stacks
             logger.info(f"Compiled the step for {shapes_of(inputs)} in {time.perf_counter() - began:.1f} s.")

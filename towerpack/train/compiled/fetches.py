@@ -72,7 +72,8 @@ class FetchSplitter:
             self._lost.add(op)
             return
         sees_a_write = any(source.name in upstream for source in sources if source.type in VARIABLE_OPS)
-        if writes or sees_a_write or not self._late.isdisjoint([*sources, *self._kept_controls(op)]):
+        acts_after_one = upstream and op not in self._compiled and op.op_def.is_stateful and op.type != "ReadVariableOp"
+        if writes or sees_a_write or acts_after_one or not self._late.isdisjoint([*sources, *self._kept_controls(op)]):
             self._late.add(op)
 
     def _kept_controls(self, op: tf.Operation) -> list[tf.Operation]:
