@@ -76,7 +76,8 @@ def test_a_group_waits_for_no_data_and_a_signal_ends_it_at_what_was_consumed(tmp
         while trainer.global_step < 9 and not ended.wait(0.01):
             pass
         signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
-        yield from listed(1)
+        while not trainer._checkpoints_written and not ended.wait(0.01):
+            pass
 
     with pytest.raises(SystemExit):
         try:
@@ -85,7 +86,7 @@ def test_a_group_waits_for_no_data_and_a_signal_ends_it_at_what_was_consumed(tmp
         finally:
             ended.set()
     assert sum(trainer.calls) == trainer.global_step  # auto compiles a long epoch from its first step
-    assert trainer.global_step in (9, 10) and (tmp_path / f"model-{trainer.global_step}.index").exists()
+    assert trainer.global_step == 9 and (tmp_path / "model-9.index").exists()
     assert trainer._own_state(False)["inputs"][0]["datapoints"] == trainer.global_step
 
 
