@@ -2,9 +2,11 @@
 
 import argparse
 import importlib.util
+import io
 import json
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import towerpack as tp
@@ -20,6 +22,8 @@ _NEEDED_MODULES = ("cv2", "PIL", "pycocotools", "safetensors", "huggingface_hub"
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack the letters of a class
     try:
         if missing := [name for name in _NEEDED_MODULES if importlib.util.find_spec(name) is None]:
             raise UsageError(f"cannot import {', '.join(missing)}; in towerpack's folder run: pip install '.[rcnn]'")
@@ -54,7 +58,7 @@ def _use(args: argparse.Namespace) -> None:
 
     detector = trained.TrainedDetector(args.load, args.set)
     if args.command == "eval":
-        scores = detector.score(args.data)
+        scores = detector.score(args.data, args.top)
         print(json.dumps(scores) if args.json else trained.score_table(scores))
     elif args.command == "predict":
         detector.predict(args.images, args.out, args.draw_from)
@@ -87,9 +91,12 @@ def make_parser() -> argparse.ArgumentParser:
 
     evaluate = commands.add_parser("eval", help="score a trained detector as COCO does")
     evaluate.add_argument("--data", metavar="DATA", required=True, help=_DATA)
+    meaning = "detections of a class that count in an image [100, as in COCO]"
+    evaluate.add_argument("--top", metavar="N", type=_between(int, 1, 10_000), default=100, help=meaning)
     predict = commands.add_parser("predict", help="write a picture and a JSON file of each image's detections")
     predict.add_argument("images", metavar="IMAGE", nargs="+", type=_path, help="an image, or a folder of them")
-    predict.add_argument("--draw-from", metavar="SCORE", type=float, default=0.5, help="the least to draw [0.5]")
+    meaning = "the least to draw [0.5]"
+    predict.add_argument("--draw-from", metavar="SCORE", type=_between(float, 0, 1), default=0.5, help=meaning)
     export = commands.add_parser("export", help="write a SavedModel that takes a raw image")
     for command in (evaluate, predict, export):
         command.add_argument("--load", type=_path, required=True, help="a run's folder, or one of its checkpoints")
@@ -105,7 +112,18 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def _path(text: str) -> Path:
-    return Path(text).expanduser()
+    if not text:  # an unset shell variable, which would mean the current folder
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(os.path.expanduser(text))
+
+
+def _between(kind: type, least: float, most: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= kind(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text} is not from {least} to {most}")
+        return kind(text)
+
+    return number
 
 
 def _settings_help() -> str:

@@ -23,7 +23,7 @@ def setting(
 class Backbone:
     depth: int = setting(50, "the ResNet", of=(18, 50, 101), fixed=True)
     norm: str = setting("frozen", "BatchNorm with fixed statistics, or GroupNorm", of=("frozen", "group"), fixed=True)
-    weights: str = setting("microsoft/resnet-50", "a name on huggingface.co, a file, or none")
+    weights: str = setting("microsoft/resnet-50", "a name on huggingface.co, a file, or none", fixed=True)
     frozen_stages: int = setting(2, "stages that do not learn, counting the stem", most=5, fixed=True)
     fpn_channels: int = setting(256, "channels of the feature pyramid", 1, 4096, fixed=True)
 

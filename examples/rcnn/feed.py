@@ -11,6 +11,7 @@ from examples.rcnn.config import Config, Image
 from examples.rcnn.data import masks
 from examples.rcnn.data.images import read_labelled
 from examples.rcnn.data.records import Dataset, LabelledImage
+from examples.rcnn.data.segmentations import decompress
 from examples.rcnn.sizes import PIXEL_MEAN, round_up, scale_for
 
 #: Labels in a batch: classes count from 1.
@@ -121,6 +122,7 @@ def mask_edges(image: LabelledImage, objects: list[int | None]) -> np.ndarray:
     for place, index in enumerate(objects):
         segmentation = None if index is None else image.segmentations[index]
         if segmentation is not None:
-            flat = masks.decode(masks.to_rle(segmentation, image.height, image.width)).ravel("F").astype(bool)
-            edges.append(np.flatnonzero(np.diff(flat, prepend=False, append=False)) + place * flat.size)
+            ends = np.cumsum(decompress(masks.to_rle(segmentation, image.height, image.width)["counts"].decode()))
+            # The end of a last run of zeros is no edge.
+            edges.append(ends[: len(ends) // 2 * 2] + place * image.height * image.width)
     return np.concatenate(edges)

@@ -1,7 +1,6 @@
 """Running a detector on images, during training or from a checkpoint."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
@@ -19,11 +18,11 @@ import tensorflow as tf
 Network = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
-def predict_config(checkpoint: Path, config: Config) -> tp.PredictConfig:
+def predict_config(weights: dict[str, np.ndarray], config: Config) -> tp.PredictConfig:
     return tp.PredictConfig(
         tower_func=lambda image: find_objects(image, config),
         input_signature=[tf.TensorSpec([None, None, 3], tf.uint8, "image")],
-        session_init=checkpoint,
+        session_init=weights,
         output_names=output_names(config),
         require_weights=True,
     )

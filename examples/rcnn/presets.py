@@ -8,7 +8,8 @@ import numpy as np
 
 from examples.rcnn.config import FIELDS, Config
 from examples.rcnn.data.records import Dataset
-from examples.rcnn.sizes import round_up, scale_for
+from examples.rcnn.data.values import shown
+from examples.rcnn.sizes import round_up, scale_for, with_both_sides
 
 PRESETS: dict[str, dict[str, Any]] = {
     "cpu": {
@@ -57,6 +58,7 @@ _SMALL_OBJECT = 24
 _LEAST_CROP = 256
 _MOST_CROP_AREA = 352 * 352
 _MOST_IMAGE_AREA = 1024 * 1024
+_LEAST_LEARNT_SIDE = 6
 
 
 def new_config(preset: str, data: Dataset, chosen: Mapping[str, Any], trained: Config | None = None) -> Config:
@@ -67,17 +69,29 @@ def new_config(preset: str, data: Dataset, chosen: Mapping[str, Any], trained: C
     config = Config(data.class_names).with_settings(PRESETS[preset])
     # In this order, since what is fitted later depends on the earlier values, the user's included.
     for fit in (_weights, _schedule, *((_image_size, _crop, _anchors, _counts) if preset == "cpu" else ())):
-        config = config.with_settings(_keeping_sides_in_order(config, fit(config, data, chosen), chosen))
+        config = config.with_settings(with_both_sides(config.settings() | fit(config, data, chosen), chosen))
     return config
 
 
-def _keeping_sides_in_order(config: Config, fitted: dict[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """The user's choices over `fitted`. Choosing one side of the image moves the other with it."""
-    values = {**config.settings(), **fitted}
-    for side, other in (("image.short_side", "image.long_side"), ("image.long_side", "image.short_side")):
-        if side in chosen and other not in chosen:
-            values[other] = int(np.clip(round(values[other] * chosen[side] / values[side]), 16, 8192))
-    return {**values, **chosen}
+def scale_warnings(config: Config, data: Dataset) -> list[str]:
+    """Of classes that the detector cannot learn at this scale."""
+    sizes, labels = _scaled_objects(config, data)
+    tiny, huge = [], []
+    for label in np.unique(labels):
+        own = sizes[labels == label]
+        if np.median(_side(own)) < _LEAST_LEARNT_SIDE:
+            tiny.append(data.class_names[label])
+        if config.image.crop and np.median(_side(own)) > 1.5 * math.sqrt(math.prod(config.image.crop)):
+            huge.append(data.class_names[label])
+    faults = [
+        (tiny, f"have under {_LEAST_LEARNT_SIDE} pixels", "raise image.short_side, or cut the images into tiles"),
+        (huge, "are much larger than the crops", "raise image.crop, or lower image.short_side"),
+    ]
+    return [
+        f"After scaling, most objects of {shown(names)} {fault}, so few will be found; {remedy}."
+        for names, fault, remedy in faults
+        if names
+    ]
 
 
 def _weights(config: Config, data: Dataset, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,7 +117,7 @@ def _image_size(config: Config, data: Dataset, chosen: Mapping[str, Any]) -> dic
     short, aspect = np.median(sides[:, 0]), np.quantile(sides[:, 1] / sides[:, 0], 0.9)
     sizes, labels = _object_sizes(data, short / sides[:, 0])
     smallest = min(np.median(_side(sizes[labels == label])) for label in np.unique(labels))
-    crop = _crop_side(sizes)
+    crop = _crop_side(sizes, labels)
     crop_area = min(crop, short) * min(crop, short * aspect)
     scale = max(min(_SMALL_OBJECT / smallest, 2), min(_LEAST_CROP / short, 1))
     scale = min(scale, math.sqrt(_MOST_CROP_AREA / crop_area), math.sqrt(_MOST_IMAGE_AREA / aspect) / short)
@@ -112,7 +126,7 @@ def _image_size(config: Config, data: Dataset, chosen: Mapping[str, Any]) -> dic
 
 
 def _crop(config: Config, data: Dataset, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    side = max(_crop_side(_scaled_sizes(config, data)), _LEAST_CROP)
+    side = max(_crop_side(*_scaled_objects(config, data)), _LEAST_CROP)
     return {
         "image.crop": tuple(round_up(min(side, most)) for most in (config.image.short_side, config.image.long_side))
     }
@@ -120,7 +134,7 @@ def _crop(config: Config, data: Dataset, chosen: Mapping[str, Any]) -> dict[str,
 
 def _anchors(config: Config, data: Dataset, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """One level's anchors have the median object's size, and the finest level's reach the small objects."""
-    sizes = _scaled_sizes(config, data)
+    sizes, _ = _scaled_objects(config, data)
     small, median = np.quantile(_side(sizes), [0.05, 0.5])
     halvings = max(round(math.log2(median / np.clip(small, 12, 32))), 0)
     ratios = np.clip(np.quantile(sizes[:, 1] / sizes[:, 0], [0.1, 0.5, 0.9]), 0.05, 20)
@@ -139,8 +153,8 @@ def _counts(config: Config, data: Dataset, chosen: Mapping[str, Any]) -> dict[st
     }
 
 
-def _scaled_sizes(config: Config, data: Dataset) -> np.ndarray:
-    return _object_sizes(data, np.array([scale_for(one.height, one.width, config.image) for one in data.images]))[0]
+def _scaled_objects(config: Config, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    return _object_sizes(data, np.array([scale_for(one.height, one.width, config.image) for one in data.images]))
 
 
 def _object_sizes(data: Dataset, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -155,6 +169,8 @@ def _side(sizes: np.ndarray) -> np.ndarray:
     return np.sqrt(sizes.prod(axis=1))
 
 
-def _crop_side(sizes: np.ndarray) -> float:
-    """Wide enough that few objects are cut."""
-    return 3 * float(np.quantile(sizes.max(axis=1), 0.98))
+def _crop_side(sizes: np.ndarray, labels: np.ndarray) -> float:
+    """Wide enough that few objects are cut, and that those of a rare, large class fit."""
+    lengths = sizes.max(axis=1)
+    largest_class = max(np.median(lengths[labels == label]) for label in np.unique(labels))
+    return float(max(3 * np.quantile(lengths, 0.98), largest_class))

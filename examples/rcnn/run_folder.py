@@ -1,6 +1,7 @@
 """What a run's folder remembers: its config, its data, and its checkpoints."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from examples.rcnn.config import FIELDS, Config
 from examples.rcnn.errors import UsageError
 from examples.rcnn.overrides import show
+from examples.rcnn.sizes import with_both_sides
 
 RUN_FILE = "config.json"
 _VERSION = 1
@@ -22,13 +24,19 @@ class Run:
     #: DATA arguments, with absolute paths. Without validation, `val` is empty.
     train: str
     val: str
+    #: The checkpoint that it fine-tunes, if any.
+    start: str = ""
+    #: A digest of the training labels; empty if unknown.
+    labels: str = ""
 
 
 def write_run(folder: Path, run: Run) -> None:
     stored = {"version": _VERSION, "preset": run.preset, "train": run.train, "val": run.val}
+    stored |= {"start": run.start, "labels": run.labels}
     text = json.dumps({**stored, "class_names": run.config.class_names, "settings": run.config.settings()}, indent=2)
-    draft = folder / f"{RUN_FILE}.new"
-    draft.write_text(text + "\n")
+    with open(draft := folder / f"{RUN_FILE}.new", "w") as file:
+        print(text, file=file, flush=True)
+        os.fsync(file.fileno())  # no checkpoint can be used without it
     draft.replace(folder / RUN_FILE)
 
 
@@ -47,16 +55,18 @@ def read_run(folder: Path) -> Run:
 def _run_from(stored: Any) -> Run:
     if not isinstance(stored, dict) or stored.get("version") != _VERSION:
         raise ValueError(f"it is not a JSON object with version {_VERSION}")
-    for name, kind in {"preset": str, "train": str, "val": str, "class_names": list, "settings": dict}.items():
+    stored = {"start": "", "labels": "", **stored}
+    texts = dict.fromkeys(("preset", "train", "val", "start", "labels"), str)
+    for name, kind in {**texts, "class_names": list, "settings": dict}.items():
         if not isinstance(stored.get(name), kind):
             raise ValueError(f"{name!r} is missing or is no {kind.__name__}")
     names = tuple(stored["class_names"])
-    if not names or not all(isinstance(name, str) for name in names):
-        raise ValueError("'class_names' must list at least one name, and only names")
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise ValueError("'class_names' must list at least one name, only names, and each once")
     if odd := stored["settings"].keys() ^ FIELDS.keys():
         raise ValueError(f"these settings are missing or unknown: {', '.join(sorted(odd)):.500}")
     settings = {key: tuple(value) if isinstance(value, list) else value for key, value in stored["settings"].items()}
-    return Run(stored["preset"], Config(names).with_settings(settings), stored["train"], stored["val"])
+    return Run(config=Config(names).with_settings(settings), **{name: stored[name] for name in texts})
 
 
 def changed(config: Config, chosen: Mapping[str, Any], folder: Path) -> Config:
@@ -68,12 +78,18 @@ def changed(config: Config, chosen: Mapping[str, Any], folder: Path) -> Config:
                 f"{folder} holds a run with {key}={show(before[key])}, which cannot become {show(value)}; "
                 "leave that out, or train in another --logdir"
             )
-    return config.with_settings(chosen)
+    return config.with_settings(with_both_sides(before, chosen))
 
 
 def newest_checkpoint(folder: Path) -> Path | None:
     steps = [path.stem.removeprefix("model-") for path in folder.glob("model-*.index")]
     return max(((int(step), folder / f"model-{step}") for step in steps if step.isdecimal()), default=(0, None))[1]
+
+
+def step_of(checkpoint: Path | None) -> int:
+    """0 for none, or for one that was renamed."""
+    step = checkpoint.name.removeprefix("model-") if checkpoint else ""
+    return int(step) if step.isdecimal() else 0
 
 
 def find_checkpoint(path: Path) -> Path:

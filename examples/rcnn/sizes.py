@@ -1,6 +1,8 @@
 """How large images are when the network sees them."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from examples.rcnn.config import Image
 
@@ -13,6 +15,15 @@ PIXEL_DEVIATION = (58.395, 57.12, 57.375)
 
 def scale_for(height: int, width: int, config: Image) -> float:
     return min(config.short_side / min(height, width), config.long_side / max(height, width))
+
+
+def with_both_sides(settings: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's choices over `settings`. Choosing one side of the image moves the other, which would else cap it."""
+    values = {**settings, **chosen}
+    for side, other in (("image.short_side", "image.long_side"), ("image.long_side", "image.short_side")):
+        if side in chosen and other not in chosen:
+            values[other] = min(max(round(settings[other] * chosen[side] / settings[side]), 16), 8192)
+    return values
 
 
 def round_up(side: float) -> int:

@@ -12,40 +12,46 @@ from tabulate import tabulate
 
 import towerpack as tp
 from examples.rcnn.data.classes import with_classes
-from examples.rcnn.data.images import read_image
+from examples.rcnn.data.images import SUFFIXES, read_image
 from examples.rcnn.data.load import load_dataset
 from examples.rcnn.data.records import Detections
-from examples.rcnn.data.scores import score
+from examples.rcnn.data.scores import can_score_masks, score, warn_of_ceiling
+from examples.rcnn.data.values import printable
 from examples.rcnn.drawing import draw
 from examples.rcnn.errors import UsageError
 from examples.rcnn.finder import find, find_in_all, predict_config
 from examples.rcnn.overrides import parse_overrides
-from examples.rcnn.run_folder import changed, find_checkpoint, read_run
+from examples.rcnn.run_folder import changed, find_checkpoint, read_run, step_of
+from examples.rcnn.weights import trained_weights
 
 # Keeps the results from replacing an image or its labels, if --out is their folder.
 _MARK = "-detections"
-_IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif")
+_OF_INFERENCE = ("test.", "rpn.test_", "rpn.nms_iou", "image.short_side", "image.long_side")
 
 
 class TrainedDetector:
     def __init__(self, path: Path, overrides: Sequence[str] = ()):
         checkpoint = find_checkpoint(path)
-        self.config = changed(read_run(checkpoint.parent).config, parse_overrides(overrides), checkpoint.parent)
+        stored, chosen = read_run(checkpoint.parent).config, parse_overrides(overrides)
+        self.config = changed(stored, chosen, checkpoint.parent)
+        for key, value in chosen.items():
+            if value != stored.settings()[key] and not key.startswith(_OF_INFERENCE):
+                raise UsageError(f"{key} has an effect only in training; leave it out")
+        if 0 < step_of(checkpoint) < stored.train.steps:
+            tp.logger.warning(f"{checkpoint} has taken only {step_of(checkpoint)} of {stored.train.steps} steps.")
         tp.disable_layer_logging()
-        self._predict_config = predict_config(checkpoint, self.config)
+        self._predict_config = predict_config(trained_weights(checkpoint, stored), self.config)
 
-    def score(self, source: str) -> dict[str, float]:
+    def score(self, source: str, top: int = 100) -> dict[str, float]:
         """Masks are scored too, if the detector makes them and the data has them."""
-        data = with_classes(load_dataset(source), self.config.class_names)
-        has_masks = all(
-            mask is not None or is_crowd
-            for image in data.images
-            for mask, is_crowd in zip(image.segmentations, image.is_crowd, strict=True)
-        )
-        if self.config.heads.masks and not has_masks:
-            tp.logger.warning(f"Not every object of {source} has a mask, so only boxes are scored.")
+        finds_masks = self.config.heads.masks
+        data = with_classes(load_dataset(source, prefer_masks=finds_masks), self.config.class_names)
+        masks = finds_masks and can_score_masks(data)
+        warn_of_ceiling(data, top)
+        if top > max(self.config.test.max_detections, 100):
+            tp.logger.warning(f"test.max_detections is {self.config.test.max_detections}; --set it to {top} or more.")
         with tp.OfflinePredictor(self._predict_config) as network:
-            return score(data, find_in_all(network, data), masks=self.config.heads.masks and has_masks)
+            return score(data, find_in_all(network, data), masks=masks, max_detections=top)
 
     def predict(self, paths: Sequence[Path], out: Path, least_drawn: float) -> None:
         """Writes NAME-detections.png and .json. An unreadable image does not keep the others from their turn."""
@@ -62,7 +68,8 @@ class TrainedDetector:
                 found = find(network, image)
                 Image.fromarray(draw(image, found, self.config.class_names, least_drawn)).save(out / f"{name}.png")
                 (out / f"{name}.json").write_text(json.dumps(self._record(path, image, found)) + "\n")
-                print(f"{path}: {np.sum(found.scores >= least_drawn)} objects -> {out / name}.png", flush=True)
+                count = np.sum(found.scores >= least_drawn)
+                print(printable(f"{path}: {count} objects -> {out / name}.png"), flush=True)
         if failures:
             raise UsageError("\n".join([f"{len(failures)} of {len(images)} images were not read:", *failures]))
 
@@ -82,9 +89,7 @@ class TrainedDetector:
 
 
 def score_table(scores: Mapping[str, float]) -> str:
-    rows = [
-        ("".join(letter if letter.isprintable() else "?" for letter in name), value) for name, value in scores.items()
-    ]
+    rows = [(printable(name), value) for name, value in scores.items()]
     return tabulate(rows, ["score", "value"], floatfmt=".4f")
 
 
@@ -92,7 +97,7 @@ def _images_at(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     listed = [file for file in sorted(path.iterdir()) if not file.stem.endswith(_MARK)] if path.is_dir() else []
-    found = [file for file in listed if file.suffix.lower() in _IMAGE_ENDINGS and not file.name.startswith(".")]
+    found = [file for file in listed if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
     if not found:
         raise UsageError(f"there is no image at {path}; name image files, or folders that hold some")
     return found

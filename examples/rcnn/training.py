@@ -8,11 +8,13 @@ import towerpack as tp
 from examples.rcnn.config import Config, Train
 from examples.rcnn.data.images import read_labelled
 from examples.rcnn.data.records import Dataset
-from examples.rcnn.data.scores import score
+from examples.rcnn.data.scores import can_score_masks, score, warn_of_ceiling
 from examples.rcnn.drawing import draw
+from examples.rcnn.errors import UsageError
 from examples.rcnn.feed import training_flow
 from examples.rcnn.finder import find_in_all
 from examples.rcnn.model.detector import Detector, output_names
+import tensorflow as tf
 
 _PICTURES = 4
 _MAIN_SCORES = ("box_ap", "box_ap50", "mask_ap", "mask_ap50")
@@ -49,7 +51,13 @@ def train(
         seed=settings.seed,
     )
     trainer = tp.SimpleTrainer() if settings.towers == 1 else tp.SyncMultiGPUTrainerReplicated(settings.towers)
-    tp.launch_train_with_config(train_config, trainer)
+    try:
+        tp.launch_train_with_config(train_config, trainer)
+    except tf.errors.ResourceExhaustedError as error:
+        raise UsageError(
+            f"out of memory ({error.message.strip().splitlines()[0]:.300}); lower train.images_per_tower, "
+            "image.short_side or image.crop"
+        ) from None
 
 
 def learning_rate(step: int, settings: Train) -> float:
@@ -98,6 +106,8 @@ class Validation(tp.Callback):
     def __init__(self, config: Config, data: Dataset):
         self._config, self._data = config, data
         self._scores: dict[str, float] = {}
+        self._scores_masks = config.heads.masks and can_score_masks(data)
+        warn_of_ceiling(data)
 
     def _setup_graph(self) -> None:
         self._predictor = self.trainer.get_predictor(["images"], output_names(self._config))
@@ -108,7 +118,7 @@ class Validation(tp.Callback):
 
     def _trigger(self) -> None:
         found = find_in_all(lambda image: self._predictor(image[None]), self._data)
-        self._scores = score(self._data, found, masks=self._config.heads.masks)
+        self._scores = score(self._data, found, masks=self._scores_masks)
         for name, value in self._scores.items():
             self.trainer.monitors.put_scalar(name, value)
         for index, image in enumerate(self._data.images[:_PICTURES]):

@@ -58,6 +58,14 @@ def convert(stored: Mapping[str, np.ndarray], config: Backbone) -> dict[str, np.
             f"{config.weights} is no ResNet-{config.depth} of torchvision, timm or transformers: it "
             f"{'has' if odd[0] in stored else 'lacks'} {odd[0]!r}; set backbone.depth and backbone.weights to match"
         )
+    # Wide ResNets and ResNeXts have the same names.
+    first = f"{prefix}{layers[1][1]}.weight"
+    for name, channels in ((f"{prefix}{layers[0][1]}.weight", (64, 3)), (first, (64, 64))):
+        if stored[name].shape[:2] != channels:
+            raise UsageError(
+                f"{config.weights} is no plain ResNet-{config.depth} for RGB: {name!r} has the shape "
+                f"{stored[name].shape}; set backbone.weights to one that is"
+            )
     values = {ours: np.asarray(stored[theirs], np.float32) for theirs, ours in wanted.items()}
     return {name: value.transpose(2, 3, 1, 0) if value.ndim == 4 else value for name, value in values.items()}
 
@@ -77,11 +85,22 @@ def detector_weights(checkpoint: Path, trained: Config, config: Config) -> dict[
         stale.append("rpn/(object|box)/")
     if trained.heads.mask_channels != config.heads.mask_channels:
         stale.append("mask/")
-    return {
-        name: value
-        for name, value in load_checkpoint_vars(checkpoint).items()
-        if not is_training_name(name) and not any(re.match(pattern, name) for pattern in stale)
-    }
+    weights = trained_weights(checkpoint, trained)
+    return {name: value for name, value in weights.items() if not any(re.match(pattern, name) for pattern in stale)}
+
+
+def trained_weights(checkpoint: Path, config: Config) -> dict[str, np.ndarray]:
+    """Without the optimizer's state. `config` is the one stored beside the checkpoint."""
+    try:
+        stored = load_checkpoint_vars(checkpoint)
+    except ValueError as error:
+        raise UsageError(f"{error}; --load also takes an earlier checkpoint, as FOLDER/model-STEP") from None
+    stages = [value for name, value in stored.items() if re.fullmatch(r"cascade/stage\d/class/b", name)]
+    if [len(biases) - 1 for biases in stages] != [len(config.class_names)] * config.heads.stages:
+        raise UsageError(
+            f"{checkpoint} has other classes or stages than the config.json beside it; restore the run's own"
+        )
+    return {name: value for name, value in stored.items() if not is_training_name(name)}
 
 
 def _layers(depth: int, is_transformers: bool) -> Iterator[tuple[str, str, str]]:

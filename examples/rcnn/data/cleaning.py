@@ -36,7 +36,7 @@ def finish(source: str, draft: Draft, findings: Findings, *, need_masks: bool) -
         findings.refuse(
             source,
             f"masks are needed, but no object has a segmentation, from {_first_object(draft)} on; "
-            "turn masks off, or export COCO JSON with polygons or RLE",
+            "turn masks off with --set masks=false, or export COCO JSON with polygons or RLE",
         )
     return Dataset(source, tuple(draft.class_names), images)
 
@@ -124,7 +124,9 @@ def _clean(image: DraftImage, thing: DraftObject, findings: Findings, need_masks
                 f"{[image.height, image.width]}; export the masks again from these images",
             )
     elif need_masks and not thing.is_crowd and thing.segmentation is None:
-        findings.refuse(record, "masks are needed, but it has no segmentation; outline it, remove it or turn masks off")
+        findings.refuse(
+            record, "masks are needed, but it has no segmentation; outline it, remove it or --set masks=false"
+        )
     elif need_masks and not thing.is_crowd and not thing.segmentation:
         findings.drop("objects whose mask is empty", record)
         return None

@@ -13,10 +13,13 @@ from examples.rcnn.data.sources import read_source
 from examples.rcnn.errors import UsageError
 
 
-def check_dataset(source: str, *, labels_only: bool = False, need_masks: bool = False) -> Report:
+def check_dataset(
+    source: str, *, labels_only: bool = False, need_masks: bool = False, prefer_masks: bool = False
+) -> Report:
     """Read the data and list all its problems. Raises UsageError only if it cannot be found or parsed at all.
 
     With `labels_only` no image is opened: paths may not exist, and a size that the labels omit is 0.
+    `prefer_masks` is `need_masks` if every object has a segmentation.
     """
     findings = Findings()
     try:
@@ -26,12 +29,15 @@ def check_dataset(source: str, *, labels_only: bool = False, need_masks: bool = 
         raise UsageError(f"{source} cannot be read ({error}); check the path and its permissions") from None
     if not labels_only:
         inspect_images([image for image in draft.images if image.is_found], findings)
+    if prefer_masks and not need_masks:
+        objects = (thing for image in draft.images for thing in image.objects)
+        need_masks = all(thing.is_crowd or thing.segmentation is not None for thing in objects)
     return Report(finish(source, draft, findings, need_masks=need_masks), findings, labels_only)
 
 
-def load_dataset(source: str, *, labels_only: bool = False, need_masks: bool = False) -> Dataset:
-    """The data, or a UsageError with the first few of its problems."""
-    report = check_dataset(source, labels_only=labels_only, need_masks=need_masks)
+def load_dataset(source: str, **options: bool) -> Dataset:
+    """The data, or a UsageError with the first few of its problems. The options are `check_dataset`'s."""
+    report = check_dataset(source, **options)
     report.raise_if_refused()
     return report.dataset
 

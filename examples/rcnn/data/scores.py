@@ -13,11 +13,31 @@ from examples.rcnn.data.masks import area, to_rle
 from examples.rcnn.data.records import Dataset, Detections, LabelledImage
 from examples.rcnn.data.values import id_order
 from examples.rcnn.errors import UsageError
+from towerpack.utils import logger
 
 Annotation = dict[str, Any]
 
 #: Places among pycocotools' IoU thresholds, 0.5, 0.55, ... 0.95.
 _IOU_50, _IOU_75 = 0, 5
+
+
+def can_score_masks(dataset: Dataset) -> bool:
+    """Warns if not."""
+    for image in dataset.images:
+        if any(mask is None and not crowd for mask, crowd in zip(image.segmentations, image.is_crowd, strict=True)):
+            logger.warning(f"An object in {image.path} has no mask, so only boxes are scored.")
+            return False
+    return True
+
+
+def warn_of_ceiling(dataset: Dataset, max_detections: int = 100) -> None:
+    """Where images have more objects than COCO's rules count detections, a perfect detector scores under 1."""
+    counts = np.concatenate([np.bincount(image.labels[~image.is_crowd]) for image in dataset.images])
+    if (beyond := np.maximum(counts - max_detections, 0).sum()) > 0.01 * counts.sum():
+        logger.warning(
+            f"Only {max_detections} detections of a class count in an image, so {beyond / counts.sum():.0%} of the "
+            f"objects in {dataset.source} will count as missed; `eval --top {counts.max()}` scores them all."
+        )
 
 
 def score(

@@ -74,7 +74,7 @@ def _run_lengths(value: dict[str, Any]) -> Rle | list[np.ndarray]:
     if isinstance(counts, str):
         if counts.startswith("b'") and counts.endswith("'"):  # Python's str() of bytes.
             counts = counts[2:-1].replace("\\\\", "\\")
-        runs = _decompress(counts)
+        runs = decompress(counts)
     elif set(map(type, counts)) == {int} and max(map(abs, counts)) <= MAX_PIXELS:
         runs = np.array(counts)
     else:
@@ -88,7 +88,7 @@ def _run_lengths(value: dict[str, Any]) -> Rle | list[np.ndarray]:
     return masks.from_runs(runs.astype(np.int64).tolist(), height, width)
 
 
-def _decompress(counts: str) -> np.ndarray:
+def decompress(counts: str) -> np.ndarray:
     """The runs in COCO's string.
 
     A character, less 48, holds 5 bits of a signed number, lowest first, and a sixth bit that says that more follow.

@@ -1,5 +1,6 @@
 """The whole model: one graph for training on batches, and one for finding objects in a raw image."""
 
+import math
 from typing import Any
 
 import towerpack as tp
@@ -73,7 +74,9 @@ def training_losses(
     levels, table = _features(backbone.normalize(images), config)
     proposals = [rpn.propose(levels, image, sizes[image], config.rpn, training=True) for image in range(len(truths))]
     stages = cascade.run_stages(table, cascade.sample_regions(proposals, truths, config.heads), sizes, config)
-    losses = rpn.losses(levels, truths, sizes, config.rpn)
+    # At COCO's size, the overlaps of 1,000 objects with all anchors take a gigabyte, several times over.
+    is_large = math.prod(config.image.crop or (config.image.short_side, config.image.long_side)) > 512 * 512
+    losses = rpn.losses(levels, truths, sizes, config.rpn, in_blocks=is_large)
     losses.update(cascade.losses(stages, truths, config.heads))
     if config.heads.masks:
         # The last stage's regions are the most like the boxes that inference asks for masks of.

@@ -1,11 +1,13 @@
 """Which anchors and regions of one image stand for which objects, and which of them enter the loss."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from examples.rcnn.model import boxes as box_ops
 import tensorflow as tf
 
 _MOST_IGNORED_SHARE = 0.5
+_BLOCK = 64
 
 
 class Truth(NamedTuple):
@@ -39,24 +41,58 @@ def truth_of(boxes: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> Truth:
 
 
 def match(
-    candidates: tf.Tensor, truth: Truth, positive_iou: float, negative_iou: float, *, best_is_positive: bool = False
+    candidates: tf.Tensor,
+    truth: Truth,
+    positive_iou: float,
+    negative_iou: float,
+    *,
+    best_is_positive: bool = False,
+    in_blocks: bool = False,
 ) -> Matches:
-    """With `best_is_positive`, an object's best candidates are positive however little they overlap it."""
+    """With `best_is_positive`, an object's best candidates are positive however little they overlap it.
+
+    `in_blocks` gives the same result without holding the overlaps of all objects with all candidates at once.
+    """
     # An empty box stands in where there are no objects, since nothing has no maximum.
-    overlaps = box_ops.iou(tf.pad(truth.boxes, [[0, tf.maximum(1 - tf.size(truth.labels), 0)], [0, 0]]), candidates)
-    most = tf.reduce_max(overlaps, axis=0)
-    is_positive = most >= positive_iou
-    if best_is_positive:
+    boxes = tf.pad(truth.boxes, [[0, tf.maximum(1 - tf.size(truth.labels), 0)], [0, 0]])
+
+    def maxima(overlaps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each candidate's largest overlap, and a number that is not negative if it is some object's best."""
         # The margin keeps rounding from breaking ties.
         best = tf.maximum(tf.reduce_max(overlaps, axis=1, keepdims=True) * (1 - 1e-5), 1e-9)
-        is_positive |= tf.reduce_max(overlaps - best, axis=0) >= 0
-    covered = tf.reduce_max(box_ops.intersection(truth.ignored, candidates), axis=0)
+        return tf.reduce_max(overlaps, axis=0), tf.reduce_max(overlaps - best, axis=0)
+
+    def cover(ignored: tf.Tensor) -> tuple[tf.Tensor]:
+        return (tf.reduce_max(box_ops.intersection(ignored, candidates), axis=0),)
+
+    if in_blocks:
+        most, lead = _most_of_blocks(lambda block: maxima(box_ops.iou(block, candidates)), boxes)
+        (covered,) = _most_of_blocks(cover, truth.ignored)
+    else:
+        overlaps = box_ops.iou(boxes, candidates)
+        (most, lead), (covered,) = maxima(overlaps), cover(truth.ignored)
+    is_positive = most >= positive_iou
+    if best_is_positive:
+        is_positive |= lead >= 0
     is_ignored = covered > _MOST_IGNORED_SHARE * box_ops.area(candidates)
     # Only positives need their object, and argmax is slow.
     positives = indices_of(is_positive)
-    objects = tf.argmax(tf.gather(overlaps, positives, axis=1), axis=0, output_type=tf.int32)
-    objects = tf.scatter_nd(positives[:, None], objects, tf.shape(most))
+    theirs = (
+        box_ops.iou(boxes, tf.gather(candidates, positives)) if in_blocks else tf.gather(overlaps, positives, axis=1)
+    )
+    objects = tf.scatter_nd(positives[:, None], tf.argmax(theirs, axis=0, output_type=tf.int32), tf.shape(most))
     return Matches(objects, is_positive, (most < negative_iou) & ~is_positive & ~is_ignored)
+
+
+def _most_of_blocks(measure: Callable[[tf.Tensor], tuple[tf.Tensor, ...]], boxes: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """The elementwise maxima of `measure` over blocks of the boxes. Most images have one block."""
+
+    def add_block(start: tf.Tensor, *so_far: tf.Tensor) -> list[tf.Tensor]:
+        return [start + _BLOCK, *map(tf.maximum, so_far, measure(boxes[start : start + _BLOCK]))]
+
+    first = [tf.constant(_BLOCK), *measure(boxes[:_BLOCK])]
+    last = tf.while_loop(lambda start, *_: start < tf.shape(boxes)[0], add_block, first, parallel_iterations=1)
+    return tuple(map(tf.stop_gradient, last[1:]))
 
 
 def sample(matches: Matches, count: int, positive_share: float, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -66,12 +66,16 @@ def propose(levels: list[Level], image: int, size: tf.Tensor, config: Rpn, train
     return tf.stop_gradient(tf.gather(tf.concat(all_boxes, 0), _top(tf.concat(all_logits, 0), most)[1]))
 
 
-def losses(levels: list[Level], truths: list[Truth], sizes: tf.Tensor, config: Rpn) -> dict[str, tf.Tensor]:
+def losses(
+    levels: list[Level], truths: list[Truth], sizes: tf.Tensor, config: Rpn, *, in_blocks: bool = False
+) -> dict[str, tf.Tensor]:
     anchors = tf.concat([level.anchors for level in levels], 0)
     centres = (anchors[:, :2] + anchors[:, 2:]) / 2
     positives, negatives, targets = [], [], []
     for image, truth in enumerate(truths):
-        matches = match(anchors, truth, config.positive_iou, config.negative_iou, best_is_positive=True)
+        matches = match(
+            anchors, truth, config.positive_iou, config.negative_iou, best_is_positive=True, in_blocks=in_blocks
+        )
         # The padding is trivial background.
         is_inside = (centres[:, 0] < sizes[image, 1]) & (centres[:, 1] < sizes[image, 0])
         matches = matches._replace(is_negative=matches.is_negative & is_inside)

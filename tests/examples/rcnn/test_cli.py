@@ -62,9 +62,14 @@ def test_a_few_images_are_overfitted_and_eval_agrees_with_the_run(trained, data,
     assert "detections/0" in EventAccumulator(str(trained)).Reload().Tags()["images"]
 
 
-def test_no_detections_score_zero(trained, data, capsys):
-    assert run("eval", "--load", trained, "--data", data, "--json", "--set", "min_score=1") == 0
-    assert set(last_json(capsys).values()) == {0}
+def test_no_detections_score_zero_and_data_without_masks_gets_box_scores(trained, data, tmp_path, capsys):
+    labels = json.loads(Path(data).read_text())
+    del labels["annotations"][0]["segmentation"]
+    (tmp_path / "boxes.json").write_text(json.dumps(labels))
+    source = f"{tmp_path / 'boxes.json'}:{Path(data).parent}"
+    assert run("eval", "--load", trained, "--data", source, "--json", "--set", "min_score=1") == 0
+    scores = last_json(capsys)
+    assert set(scores.values()) == {0} and "mask_ap" not in scores
 
 
 def test_predict_and_the_export_agree_in_the_images_own_pixels(trained, data, tmp_path, capsys):
@@ -113,7 +118,8 @@ def test_fine_tuning_on_other_classes_with_two_towers_and_resuming(trained, data
     [
         ("train --logdir RUN --set stages=1", "heads.stages=3, which cannot become 1"),
         ("train --logdir RUN --preset coco", "a run of the preset cpu"),
-        ("train --logdir RUN --train OTHER", "give another --logdir"),
+        ("train --logdir RUN --set learning_rate=1", "has none left"),
+        ("eval --load RUN --data OTHER --set flip=true", "only in training"),
         ("train --logdir NEW --val OTHER", "--val needs --train"),
         ("train --logdir NEW --train absent.json", "no file or folder"),
         ("eval --load NEW --data OTHER", "there is no checkpoint"),

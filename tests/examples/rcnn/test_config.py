@@ -9,8 +9,8 @@ from examples.rcnn.config import Config
 from examples.rcnn.data.records import Dataset
 from examples.rcnn.errors import UsageError
 from examples.rcnn.overrides import parse_overrides, show
-from examples.rcnn.presets import new_config
-from examples.rcnn.run_folder import Run, read_run, write_run
+from examples.rcnn.presets import new_config, scale_warnings
+from examples.rcnn.run_folder import Run, changed, read_run, write_run
 from examples.rcnn.training import learning_rate
 from tests.examples.rcnn.samples import labelled
 
@@ -101,13 +101,40 @@ def test_the_users_size_is_kept_and_the_rest_fitted_to_it():
     assert (config.image.short_side, config.image.long_side, config.rpn.anchor_size) == (960, 1280, 40)
 
 
+def test_one_side_moves_the_other_in_a_trained_run_too():
+    image = changed(Config(), {"image.short_side": 1600}, Path()).image
+    assert (image.short_side, image.long_side) == (1600, 2666)
+
+
+@pytest.mark.parametrize("chosen", [{}, {"image.short_side": 16}, {"image.short_side": 8192}, {"image.long_side": 99}])
+@pytest.mark.parametrize(
+    ("height", "width", "side"),
+    [(1, 1, (1, 1)), (8, 90_000, (9e4, 1)), (9000, 8000, (0.01, 0.01)), (5000, 3, (3, 5000))],
+)
+def test_cpu_fits_odd_data(height, width, side, chosen):
+    config = new_config("cpu", data(height, width, side), chosen)
+    assert chosen.items() <= config.settings().items()
+    assert chosen or config.image.crop[0] * config.image.crop[1] <= 512 * 512
+
+
+def test_a_rare_large_class_fits_the_crop_and_hopeless_scales_are_named():
+    image = labelled(Path("x"), 900, 900, [[0, 0, 24, 24]] * 99 + [[0, 0, 800, 800]], [0] * 99 + [1], write=False)
+    mixed = Dataset("", ("cell", "dish"), (image,))
+    config = new_config("cpu", mixed, {})
+    assert min(config.image.crop) >= 800 * config.image.short_side / 900
+    assert not scale_warnings(config, mixed)
+    for chosen, name in (({"image.short_side": 64}, "cell"), ({"image.crop": (64, 64)}, "dish")):
+        (warning,) = scale_warnings(new_config("cpu", mixed, chosen), mixed)
+        assert f"['{name}']" in warning
+
+
 @pytest.mark.parametrize("chosen", [{"backbone.weights": "none"}, {"backbone.norm": "group"}])
 def test_only_trained_stages_are_frozen(chosen):
     assert new_config("cpu", data(99, 99, (9, 9)), chosen).backbone.frozen_stages == 0
 
 
 def test_a_run_is_read_back(tmp_path):
-    run = Run("cpu", new_config("cpu", data(480, 640, (20, 30)), {}), "/data:train", "")
+    run = Run("cpu", new_config("cpu", data(480, 640, (20, 30)), {}), "/data:train", "", "/run/model-5", "ab")
     write_run(tmp_path, run)
     assert read_run(tmp_path) == run
 

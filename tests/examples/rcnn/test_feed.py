@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import towerpack as tp
+from examples.rcnn.data.masks import encode
 from examples.rcnn.data.records import Dataset
-from examples.rcnn.feed import IGNORED, PADDING, BatchOrder, make_batch, training_flow
+from examples.rcnn.feed import IGNORED, PADDING, BatchOrder, make_batch, mask_edges, training_flow
 from examples.rcnn.model.mask_head import mask_targets
 from tests.examples.rcnn import plain
 from tests.examples.rcnn.samples import labelled, tiny_config
@@ -32,6 +35,13 @@ def test_boxes_and_masks_follow_the_pixels(tmp_path, seed):
         height, width = batch["sizes"].astype(int)
         y, x = np.nonzero(channel[:height, :width] > 0.5)
         assert box[0] - 1 <= x.min() and x.max() <= box[2] and box[1] - 1 <= y.min() and y.max() <= box[3]
+
+
+def test_mask_edges_are_where_the_pixels_change(tmp_path):
+    pixels = [*(np.random.default_rng(0).random((8, 5, 7)) < 0.5), np.ones((5, 7)), np.zeros((5, 7))]
+    image = replace(labelled(tmp_path, 5, 7, [], write=False), segmentations=tuple(map(encode, pixels)))
+    is_set = np.searchsorted(mask_edges(image, [None, *range(10)]), np.arange(11 * 35), side="right") % 2
+    np.testing.assert_array_equal(is_set.reshape(11, 7, 5).transpose(0, 2, 1), [np.zeros((5, 7)), *pixels])
 
 
 def test_a_batch_pads_images_and_objects(tmp_path):

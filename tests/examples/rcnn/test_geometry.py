@@ -56,12 +56,14 @@ def test_anchors():
     np.testing.assert_allclose(rpn.anchor_grid(2, 3, 8, 32, (0.5, 2.0)), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("best_is_positive", [False, True])
-def test_matching(rng, best_is_positive):
+@pytest.mark.parametrize(("best_is_positive", "in_blocks"), [(False, False), (True, False), (True, True)])
+def test_matching(rng, monkeypatch, best_is_positive, in_blocks):
+    monkeypatch.setattr(matching, "_BLOCK", 2)
     objects, crowd = plain.random_boxes(rng, 6), [60, 60, 140, 140]
     candidates = np.vstack([plain.random_boxes(rng, 300), objects[:3] + 0.5])
+    labels = truth(objects, [[0, 0, 0.1, 0.1]] * 2 + [crowd])
     found = matching.match(
-        tf.constant(candidates), truth(objects, [crowd]), 0.6, 0.3, best_is_positive=best_is_positive
+        tf.constant(candidates), labels, 0.6, 0.3, best_is_positive=best_is_positive, in_blocks=in_blocks
     )
 
     overlaps = plain.ious(objects, candidates)

@@ -12,7 +12,8 @@ import tensorflow as tf
 
 
 def test_losses_and_gradients_are_finite_whatever_is_missing(tmp_path):
-    config = tiny_config(rpn__train_proposals=0, backbone__norm="group", heads__stages=2)
+    # So large a crop cuts nothing, but has the anchors matched in blocks.
+    config = tiny_config(rpn__train_proposals=0, backbone__norm="group", heads__stages=2, image__crop=(800, 800))
     one, none = labelled(tmp_path / "1.png", 64, 64, [[8, 8, 40, 40]]), labelled(tmp_path / "0.png", 64, 64, [])
     crowd = labelled(tmp_path / "c.png", 64, 64, [[0, 0, 64, 64]], crowds=[0])
     with tf.Graph().as_default(), tp.TowerContext("", is_training=True), tf.compat.v1.Session() as session:

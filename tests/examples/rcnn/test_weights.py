@@ -8,7 +8,7 @@ from benchmarks.rcnn_source_logits import probe_image
 from examples.rcnn.config import Backbone, Config
 from examples.rcnn.errors import UsageError
 from examples.rcnn.model.backbone import resnet
-from examples.rcnn.weights import convert, detector_weights, imagenet_weights, read_weights
+from examples.rcnn.weights import convert, detector_weights, imagenet_weights, read_weights, trained_weights
 from towerpack.tfutils.varmanip import save_checkpoint_vars
 import tensorflow as tf
 
@@ -43,6 +43,8 @@ def torchvision_like(blocks, convs, prefix=""):
             layers += [(f"layer{stage}.{block}.conv{i}", f"layer{stage}.{block}.bn{i}") for i in range(1, convs + 1)]
         layers += [(f"layer{stage}.0.downsample.0", f"layer{stage}.0.downsample.1")] * (stage > 1 or convs == 3)
     stored = {f"{prefix}{conv}.weight": np.zeros((4, 3, 2, 1), np.float16) for conv, _ in layers}
+    stored[f"{prefix}conv1.weight"] = np.zeros((64, 3, 1, 1), np.float16)
+    stored[f"{prefix}layer1.0.conv1.weight"] = np.zeros((64, 64, 1, 1), np.float16)
     parts = ("weight", "bias", "running_mean", "running_var")
     return stored | {f"{prefix}{norm}.{part}": np.ones(4) for _, norm in layers for part in parts}
 
@@ -64,6 +66,23 @@ def test_another_resnet_is_refused(blocks, convs, depth):
         convert(torchvision_like(blocks, convs), Backbone(depth=depth))
 
 
+def test_a_wide_resnet_is_refused():
+    wide = torchvision_like((3, 4, 6, 3), 3) | {"layer1.0.conv1.weight": np.zeros((128, 64, 1, 1))}
+    with pytest.raises(UsageError, match="is no plain ResNet-50"):
+        convert(wide, Backbone())
+
+
+def test_a_damaged_or_foreign_checkpoint_is_refused(tmp_path):
+    save_checkpoint_vars({"cascade/stage0/class/b": np.ones(3)}, tmp_path / "model-1")
+    config = Config(("a",)).with_settings({"heads.stages": 1})
+    with pytest.raises(UsageError, match="other classes or stages"):
+        trained_weights(tmp_path / "model-1", config)
+    for file in (*tmp_path.glob("model-1.data*"), tmp_path / "model-1.index"):
+        file.write_bytes(file.read_bytes()[:9])
+        with pytest.raises(UsageError, match="an earlier checkpoint"):
+            trained_weights(tmp_path / "model-1", config)
+
+
 @pytest.mark.parametrize("name", ["models/absent.safetensors", "resnet.pth", "resnet18"])
 def test_a_wrong_file_is_not_taken_for_a_hub_name(name):
     with pytest.raises(UsageError, match="is no .safetensors or .npz file"):
@@ -83,8 +102,9 @@ def test_fine_tuning_replaces_only_what_depends_on_the_classes(tmp_path, classes
     names = ["backbone/stage0/conv0/bn/mean/EMA", "rpn/box/W", "mask/conv0/W", "mask/class/b"]
     names += [f"cascade/stage0/{layer}/W" for layer in ("fc0", "class", "box")]
     state = ["global_step", "learning_rate", "rpn/box/W/Adam", "rpn/box/W/Momentum", "beta1_power"]
-    save_checkpoint_vars(dict.fromkeys(names + state, np.zeros(1)), tmp_path / "old.npz")
+    biases = [f"cascade/stage{stage}/class/b" for stage in range(stages[0])]
+    save_checkpoint_vars(dict.fromkeys(names + biases + state, np.zeros(3)), tmp_path / "old.npz")
     trained, config = (
         Config(c).with_settings({"heads.stages": s}) for c, s in zip((("a", "b"), classes), stages, strict=True)
     )
-    assert set(detector_weights(tmp_path / "old.npz", trained, config)) == set(names) - set(replaced)
+    assert set(detector_weights(tmp_path / "old.npz", trained, config)) - set(biases) == set(names) - set(replaced)

@@ -3,7 +3,7 @@ import pytest
 
 from examples.rcnn.data.load import check_dataset, load_dataset
 from examples.rcnn.data.masks import decode, encode, to_rle
-from examples.rcnn.data.segmentations import _decompress
+from examples.rcnn.data.segmentations import decompress
 from tests.examples.rcnn.data.files import coco, refusal, write_coco
 
 OUTLINE = [2, 3, 12, 3, 12, 23, 2, 23]
@@ -79,7 +79,7 @@ def test_masks_survive_encoding_and_our_check_reads_the_same_runs():
         mask = rng.random((150, 230)) < share
         encoded = encode(mask * 255.0)
         np.testing.assert_array_equal(decode(encoded), mask)
-        runs = _decompress(encoded["counts"].decode())
+        runs = decompress(encoded["counts"].decode())
         np.testing.assert_array_equal(np.repeat(np.arange(len(runs)) % 2, runs), mask.T.ravel())
 
 

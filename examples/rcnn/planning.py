@@ -1,0 +1,163 @@
+"""What a `train` command means in its folder: a new run, or more of the one that is there."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from examples.rcnn.data.classes import with_classes
+from examples.rcnn.data.records import Dataset
+from examples.rcnn.data.shapes import write_shapes
+from examples.rcnn.data.sources import split_source
+from examples.rcnn.errors import UsageError
+from examples.rcnn.overrides import show
+from examples.rcnn.presets import SHAPES, new_config
+from examples.rcnn.run_folder import RUN_FILE, Run, changed, find_checkpoint, newest_checkpoint, read_run, step_of
+
+_SHAPES_FOLDER = "generated-shapes"
+
+
+class Request(NamedTuple):
+    """The command's arguments; None where one is left out."""
+
+    folder: Path
+    preset: str | None
+    train: str | None
+    val: str | None
+    load: Path | None
+    chosen: dict[str, Any]
+
+
+class Plan(NamedTuple):
+    run: Run
+    #: Numbered by the config's classes.
+    data: Dataset
+    warnings: list[str]
+
+
+def plan_run(request: Request, read: Callable[..., Dataset]) -> Plan:
+    """`read` takes DATA and `need_masks=`."""
+    folder = request.folder
+    if newest_checkpoint(folder):
+        return _resumed(request, read_run(folder), read)
+    if (folder / RUN_FILE).exists():
+        try:
+            unsaved = read_run(folder)
+        except UsageError:
+            raise UsageError(
+                f"{folder / RUN_FILE} is not that of a run, and training would replace it; give another --logdir"
+            ) from None
+        # It died before its first checkpoint, and `--logdir` alone must not turn it into a run on shapes.
+        if request.train is None and Path(unsaved.train).parent.name != _SHAPES_FOLDER:
+            return _resumed(request, unsaved, read)
+    return _new(request, read)
+
+
+def _new(request: Request, read: Callable[..., Dataset]) -> Plan:
+    folder, preset, train, val, load, chosen = request
+    preset = preset or "cpu"
+    if train is None:
+        if load is not None:
+            raise UsageError(f"--load needs --train, the data to fine-tune on; to resume that run, use --logdir {load}")
+        if val is not None:
+            raise UsageError("--val needs --train; leave both out to train on generated shapes")
+        train, val = _shapes(folder / _SHAPES_FOLDER)
+        chosen = {**SHAPES, **chosen} if preset == "cpu" else chosen
+    start = load and find_checkpoint(load)
+    trained = read_run(start.parent).config if start else None
+    if trained and chosen.get("backbone.weights", trained.backbone.weights) != trained.backbone.weights:
+        raise UsageError("--load and backbone.weights both name the first weights; leave one out")
+    data = read(train, need_masks=chosen.get("heads.masks", bool(trained and trained.heads.masks)))
+    if trained and set(trained.class_names) == set(data.class_names):
+        data = with_classes(data, trained.class_names)  # so that the heads are kept
+    config = new_config(preset, data, chosen, trained)
+    origin = str(start.resolve()) if start else ""
+    return Plan(Run(preset, config, _absolute(train), _absolute(val or ""), origin, _digest(data)), data, [])
+
+
+def _shapes(folder: Path) -> tuple[str, str]:
+    """Written once, since another run may be reading them."""
+    if not folder.exists():
+        draft = folder.with_suffix(".new")
+        write_shapes(draft, train=500, val=50)
+        draft.rename(folder)
+    return str(folder / "train.json"), str(folder / "val.json")
+
+
+def _resumed(request: Request, old: Run, read: Callable[..., Dataset]) -> Plan:
+    folder, preset, train, val, load, chosen = request
+    fine_tune = f"give another --logdir, with --load {folder} to fine-tune it"
+    if preset not in (None, old.preset):
+        raise UsageError(
+            f"{folder} holds a run of the preset {old.preset}; leave out --preset, or use another --logdir"
+        )
+    if load is not None and not _names_the_start(load, folder, old):
+        raise UsageError(
+            f"{folder} holds a run that did not start from {load}; give another --logdir, or leave out --load to resume"
+        )
+    config = changed(old.config, chosen, folder)
+    source = _absolute(train or old.train)
+    data = read(source, need_masks=config.heads.masks)
+    if set(data.class_names) != set(config.class_names):
+        raise UsageError(f"{folder} holds a run with other classes than {source}; {fine_tune}")
+    data = with_classes(data, config.class_names)
+    run = dataclasses.replace(old, config=config, train=source, val=_absolute(val or old.val), labels=_digest(data))
+    if source != old.train and run.labels != old.labels and not _has_moved(old.train):
+        raise UsageError(f"{folder} holds a run on {old.train}; {fine_tune}")
+    changes = _changes(old, run)
+    # A finished run would otherwise pass for one that was trained in the new way.
+    if changes and (done := step_of(newest_checkpoint(folder))) >= config.train.steps:
+        raise UsageError(
+            f"{folder} has taken {done} steps and has none left, but {'; '.join(changes)}. Set train.steps above "
+            f"{done} to go on, use `eval` to score it, or {fine_tune}"
+        )
+    return Plan(run, data, [f"From here on, {change}." for change in changes])
+
+
+def _names_the_start(load: Path, folder: Path, run: Run) -> bool:
+    """Whether --load repeats the first command's, or names the run itself. The start may be gone by now."""
+    load, start = load.resolve(), Path(run.start)  # relative if there is none, and so equal to nothing here
+    checkpoint = load.parent / load.name.partition(".")[0]
+    return load in (folder.resolve(), start.parent) or checkpoint in (start, newest_checkpoint(folder.resolve()))
+
+
+def _changes(old: Run, new: Run) -> list[str]:
+    before = old.config.settings()
+    changes = [
+        f"{key} is {show(value)} instead of {show(before[key])}"
+        for key, value in new.config.settings().items()
+        if value != before[key] and key != "train.workers"
+    ]
+    if old.labels not in ("", new.labels):
+        changes.append(f"the labels in {new.train} differ from those it has learnt from")
+    if old.val != new.val:
+        changes.append(f"the validation data is {new.val} instead of {old.val or 'none'}")
+    return changes
+
+
+def _digest(data: Dataset) -> str:
+    digest = hashlib.sha256()
+    for image in data.images:
+        digest.update(ascii((image.path.name, image.height, image.width)).encode())
+        for values in (image.boxes, image.areas, image.labels, image.is_crowd):
+            digest.update(values.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _absolute(source: str) -> str:
+    """DATA that means the same from any working folder. Links stay, since the images lie beside the link."""
+    if not source:
+        return source
+    path, rest = split_source(source)
+    if rest and path.is_file() and Path(rest).expanduser().is_dir():
+        rest = str(Path(rest).expanduser().absolute())
+    return f"{path}:{rest}" if rest else str(path)
+
+
+def _has_moved(source: str) -> bool:
+    try:
+        path, rest = split_source(source)
+    except UsageError:
+        return True
+    return path.is_file() and rest is not None and not (path.parent / rest).is_dir()
