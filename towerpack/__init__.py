@@ -282,6 +282,7 @@ __all__ = [
     "layer_register",
     "load_checkpoint_vars",
     "logger",
+    "raise_if_interrupted",
     "regularize_cost",
     "regularize_cost_from_collection",
     "remap_variables",

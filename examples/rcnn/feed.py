@@ -17,6 +17,7 @@ from examples.rcnn.sizes import PIXEL_MEAN, round_up, scale_for
 #: Labels in a batch: classes count from 1.
 PADDING, IGNORED = 0, -1
 _LEAST_VISIBLE_SHARE = 0.3
+_SMALL_WINDOW_SHARE, _AIMED_SHARE = 1 / 6, 0.5
 
 
 class View(NamedTuple):
@@ -75,7 +76,7 @@ def make_batch(images: list[LabelledImage], config: Config, rng: np.random.Rando
 
 
 def _sample(image: LabelledImage, config: Config, rng: np.random.RandomState) -> dict[str, Any]:
-    view = augment(read_labelled(image), config.image, rng)
+    view = augment(read_labelled(image), image.boxes[~image.is_crowd], config.image, rng)
     height, width = view.pixels.shape[:2]
     corners = (image.boxes.reshape(-1, 2, 2) - view.to_original[2:]) / view.to_original[:2]
     whole = np.sort(corners, axis=1)
@@ -98,7 +99,7 @@ def _sample(image: LabelledImage, config: Config, rng: np.random.RandomState) ->
     return sample
 
 
-def augment(pixels: np.ndarray, config: Image, rng: np.random.RandomState) -> View:
+def augment(pixels: np.ndarray, objects: np.ndarray, config: Image, rng: np.random.RandomState) -> View:
     original = np.array(pixels.shape[1::-1])  # here everything is x, y
     scale = scale_for(pixels.shape[0], pixels.shape[1], config) * np.exp(rng.uniform(*np.log(config.jitter)))
     size = np.maximum(np.round(original * scale).astype(int), 1)
@@ -110,6 +111,10 @@ def augment(pixels: np.ndarray, config: Image, rng: np.random.RandomState) -> Vi
     slack = size - window
     reach = np.minimum(slack, window) // 4
     start = np.clip(rng.randint(-reach, slack + reach + 1), 0, slack)
+    # In a large image with few objects, most windows would show none.
+    if len(objects) and window.prod() < _SMALL_WINDOW_SHARE * size.prod() and rng.rand() < _AIMED_SHARE:
+        centre = objects[rng.randint(len(objects))].reshape(2, 2).mean(axis=0) * size / original
+        start = np.clip((centre - rng.uniform(0.1, 0.9, 2) * window).astype(int), 0, slack)
     flips = (rng.rand(2) < 0.5) & [config.flip, config.flip_vertically]
     step = np.where(flips, -1, 1)
     pixels = pixels[start[1] : start[1] + window[1], start[0] : start[0] + window[0]][:: step[1], :: step[0]]

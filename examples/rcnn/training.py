@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import towerpack as tp
 from examples.rcnn.config import Config, Train
 from examples.rcnn.data.images import read_labelled
@@ -112,12 +114,16 @@ class Validation(tp.Callback):
     def _setup_graph(self) -> None:
         self._predictor = self.trainer.get_predictor(["images"], output_names(self._config))
 
+    def _network(self, image: np.ndarray) -> Sequence[np.ndarray]:
+        tp.raise_if_interrupted()  # a scheduler will not wait for thousands of images
+        return self._predictor(image[None])
+
     def _trigger_step(self) -> None:
         if self.global_step == self._config.train.steps and self.local_step + 1 < self.trainer.steps_per_epoch:
             self._trigger()
 
     def _trigger(self) -> None:
-        found = find_in_all(lambda image: self._predictor(image[None]), self._data)
+        found = find_in_all(self._network, self._data)
         self._scores = score(self._data, found, masks=self._scores_masks)
         for name, value in self._scores.items():
             self.trainer.monitors.put_scalar(name, value)

@@ -26,6 +26,7 @@ from towerpack.callbacks.summaries import MergeAllSummaries, MovingAverageSummar
 from towerpack.callbacks.tensors import DumpTensors, ProcessTensors, SimpleMovingAverage, TensorPrinter
 from towerpack.callbacks.timing import EstimatedTimeLeft, ThroughputTracker
 from towerpack.callbacks.wrappers import EnableCallbackIf, PeriodicCallback, PeriodicTrigger
+from towerpack.utils.interrupts import raise_if_interrupted
 
 __all__ = [
     "AveragedWeights",
@@ -83,4 +84,5 @@ __all__ = [
     "TensorPrinter",
     "ThroughputTracker",
     "WarmupHyperParamSetter",
+    "raise_if_interrupted",
 ]

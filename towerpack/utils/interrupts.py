@@ -42,6 +42,7 @@ def adopt_signal(number: int) -> None:
 
 
 def raise_if_interrupted() -> None:
+    """Lets a signal that stops the run cut a callback's long job short. A resumed run calls that hook again."""
     if _requests.signal is not None:
         raise Interrupted
 

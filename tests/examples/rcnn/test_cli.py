@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -97,7 +98,7 @@ def test_predict_and_the_export_agree_in_the_images_own_pixels(trained, data, tm
     np.testing.assert_allclose(served["scores"], [one["score"] for one in found], atol=1e-4)
 
 
-def test_fine_tuning_on_other_classes_with_two_towers_and_resuming(trained, data, tmp_path):
+def test_fine_tuning_on_other_classes_with_two_towers_and_resuming(trained, data, tmp_path, monkeypatch):
     renamed = Path(shutil.copytree(Path(data).parent, tmp_path / "data")) / Path(data).name
     labels = json.loads(renamed.read_text())
     labels["categories"] = [{"id": 7, "name": "thing"}]
@@ -105,7 +106,18 @@ def test_fine_tuning_on_other_classes_with_two_towers_and_resuming(trained, data
     renamed.write_text(json.dumps(labels))
     settings = ["stages=1", "masks=false", "towers=2", "images_per_tower=1", "short_side=64", "workers=0", "steps=1"]
     folder = tmp_path / "run"
-    assert run("train", "--load", trained, "--train", renamed, "--logdir", folder, "--set", *settings) == 0
+    validated = []
+
+    def press_ctrl_c(image):
+        validated.append(image)
+        signal.raise_signal(signal.SIGINT)
+        return read_image(image.path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("examples.rcnn.finder.read_labelled", press_ctrl_c)
+        first = ["--load", trained, "--train", renamed, "--val", renamed]
+        assert run("train", *first, "--logdir", folder, "--set", *settings) == 130
+    assert len(validated) == 1
     assert run("train", "--logdir", folder, "--set", "steps=2") == 0
     old, new = load_checkpoint_vars(trained), load_checkpoint_vars(folder)
     assert new["global_step"] == 2 and new["cascade/stage0/class/W"].shape == (64, 2)

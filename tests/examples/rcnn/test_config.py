@@ -14,7 +14,7 @@ from examples.rcnn.run_folder import Run, changed, read_run, write_run
 from examples.rcnn.training import learning_rate
 from tests.examples.rcnn.samples import labelled
 
-SAMPLE = Path(__file__).with_name("config-v1.json")
+SAMPLE = Path(__file__).parents[2] / "data/rcnn/config-v1.json"
 
 
 def data(height, width, *sides):

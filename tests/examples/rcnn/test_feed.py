@@ -60,6 +60,13 @@ def test_slivers_are_ignored_and_the_unseen_are_dropped(tmp_path):
     assert {(IGNORED,), (IGNORED, 1)} <= seen <= {(IGNORED,), (IGNORED, 1), (IGNORED, IGNORED)}
 
 
+def test_half_of_small_crops_aim_at_an_object(tmp_path):
+    image = labelled(tmp_path / "a.png", 640, 640, [[400, 100, 410, 110]])
+    config = tiny_config(image__short_side=640, image__long_side=640, image__crop=(64, 64), heads__masks=False)
+    seen = [make_batch([image], config, np.random.RandomState(seed))["true_labels"].max() for seed in range(40)]
+    assert 0.3 < np.mean(seen) < 0.7
+
+
 def test_each_pass_has_every_image_and_batches_have_one_orientation():
     upright = [True, False, False, True, False, False, True]
     order = BatchOrder(upright, tiny_config())
