@@ -155,7 +155,15 @@ def test_mistakes_are_named_and_change_nothing(trained, data, tmp_path, capsys, 
 
 @pytest.mark.skipif(not COCO.exists(), reason="needs 50 images of COCO")
 def test_the_coco_preset_takes_steps(tmp_path):
-    settings = ["steps=2", "masks=true", "weights=none", "short_side=96", "rois_per_image=16", "workers=1"]
+    settings = [
+        "steps=2",
+        "masks=true",
+        "weights=none",
+        "frozen_stages=4",
+        "short_side=96",
+        "rois_per_image=16",
+        "workers=1",
+    ]
     assert run("train", "--preset", "coco", "--train", COCO, "--logdir", tmp_path, "--set", *settings) == 0
     row = json.loads((tmp_path / "stat.json").read_text())[-1]
     assert row["global_step"] == 2 and np.isfinite(row["loss/total"]) and row["loss/weight_decay"] > 0
