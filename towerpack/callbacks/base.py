@@ -1,7 +1,6 @@
 """The base class of callbacks."""
 
 import functools
-import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
@@ -230,11 +229,10 @@ def steps_before_multiple(global_step: int, period: int) -> int:
 @functools.lru_cache(maxsize=256)
 def _speaks_for_itself(kind: type) -> bool:
     """False if a subclass may have changed what the class that defines `_skippable_steps` does in a step."""
-    place, author = next((place, one) for place, one in enumerate(kind.__mro__) if "_skippable_steps" in vars(one))
-    overridden = (
-        name for one in kind.__mro__[:place] for name, value in vars(one).items() if inspect.isfunction(value)
-    )
-    return all(name.removeprefix("_") in _OTHER_METHODS or not hasattr(author, name) for name in overridden)
+    author = next(one for one in kind.__mro__ if "_skippable_steps" in vars(one))
+    # Also the bases listed after the author, since they come before those that it inherits from.
+    names = (name for one in kind.__mro__ if one not in author.__mro__ for name in vars(one))
+    return all(name.removeprefix("_") in _OTHER_METHODS or not callable(getattr(author, name, None)) for name in names)
 
 
 def check_callback(callback: Any) -> Callback:

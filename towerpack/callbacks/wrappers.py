@@ -175,7 +175,7 @@ class PeriodicCallback(EnableCallbackIf):
 
     def _skippable_steps(self) -> float:
         # `_before_run` is asked before the step is counted, so its turn comes one step after `_trigger_step`'s.
-        is_due = self._is_due_epoch() or (self._is_due_step() and self._uses_hook("before_run"))
+        is_due = self._is_due_epoch() or (self.predicate() and self._uses_hook("before_run"))
         return max(0 if is_due else self._steps_until_due(), skippable_by_all([self.cb]))
 
     def predicate(self) -> bool:

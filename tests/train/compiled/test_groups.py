@@ -1,8 +1,10 @@
 """Several steps in a call: what callbacks, the dataflow and errors see of it."""
 
+import functools
 import math
 import signal
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,6 +68,28 @@ def test_a_subclass_that_may_act_in_a_step_skips_none():
     assert [skippable_steps(kind("loss")) for kind in (tp.MinSaver, Harmless, Watching)] == [math.inf, math.inf, 0]
     assert skippable_steps(hooks(trigger_step=print)) == 0
     assert skippable_steps(hooks(trigger_step=print, skippable_steps=lambda self: 3)) == 3
+
+
+def test_a_hook_from_a_later_base_class_or_a_partial_method_skips_none():
+    class Fetching(tp.Callback):
+        def _before_run(self, ctx):
+            return "loss"
+
+    class Mixed(tp.MinSaver, Fetching):
+        pass
+
+    class Partial(tp.MinSaver):
+        _trigger_step = functools.partialmethod(print)
+
+    assert [skippable_steps(kind("loss")) for kind in (Mixed, Partial, tp.MaxSaver)] == [0, 0, math.inf]
+
+
+def test_a_periodic_callback_sees_the_first_step_of_the_last_epoch():
+    callback = tp.PeriodicCallback(hooks(before_run=print), every_k_epochs=2)
+    callback.trainer = SimpleNamespace(epoch_num=3, max_epoch=3, global_step=20, local_step=-1, steps_per_epoch=10)
+    assert callback.predicate() and skippable_steps(callback) == 0
+    callback.trainer.local_step = 0
+    assert skippable_steps(callback) == math.inf
 
 
 def test_a_group_waits_for_no_data_and_a_signal_ends_it_at_what_was_consumed(tmp_path):
