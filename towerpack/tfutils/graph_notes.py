@@ -17,6 +17,7 @@ class GraphNotes:
     requested_names: dict[str, str] = field(default_factory=dict)  # 'loss_1' -> 'loss'
     tower_names: set[str] = field(default_factory=set)
     input_sources: list[Any] = field(default_factory=list)
+    replicas: set[str] = field(default_factory=set)  # variables that a trainer fills from their originals
     driven_by_trainer: bool = False
     run_seed: tf.Variable | None = None
     step_seed_counts: dict[str, int] = field(default_factory=dict)

@@ -132,6 +132,7 @@ class Trainer(TrainerState):
             if run.resume_point is not None:
                 self._restorer = VariableRestorer(run.resume_point.prefix)
             self.sess = self._tuned(session_creator or NewSessionCreator(), run).create_session()
+            self._replicas.sync(self.sess)  # also afterwards; a loader may expect every variable to have a value
             load_run_seed(self.sess, run.own_seed)
             if self._restorer is not None:
                 self._restorer.restore(self.sess)

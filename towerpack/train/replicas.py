@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from towerpack.tfutils.gradproc import GradientProcessor
-from towerpack.tfutils.graph_notes import users_name, without_towers
+from towerpack.tfutils.graph_notes import notes, users_name, without_towers
 from towerpack.tfutils.graph_walk import needed_ops, variable_writers
 from towerpack.tfutils.optimizer import PostProcessOptimizer
 from towerpack.tfutils.private_api import SessionCallable, make_callable
@@ -57,6 +57,7 @@ class Replicas:
             variables = tf.compat.v1.get_collection_ref(key)
             variables[:] = [variable for variable in variables if id(variable) not in ids]
         tf.compat.v1.get_collection_ref(_Keys.LOCAL_VARIABLES).extend(added)
+        notes().replicas.update(replica.op.name for replica in added)
 
     def adopt(self, context: TowerContext) -> None:
         """Pair the variables that a tower has made with the main tower's, by name."""
@@ -111,8 +112,14 @@ class Replicas:
             assignments = []
             for name in names:
                 value = self._originals[name].read_value()
-                assignments += [tf.compat.v1.assign(replica, value) for replica in self._copies[name].values()]
+                assignments += [_assign(replica, value) for replica in self._copies[name].values()]
             return tf.group(assignments)
+
+
+def _assign(replica: tf.Variable, value: tf.Tensor) -> Any:
+    if replica.op.type == "VarHandleOp":  # `assign` would add three ops, and take five times as long to build
+        return tf.raw_ops.AssignVariableOp(resource=replica.handle, value=value)
+    return tf.compat.v1.assign(replica, value)
 
 
 def updates_every_copy_alike(optimizer: Any, update_ops: Iterable[tf.Operation]) -> bool:
