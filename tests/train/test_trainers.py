@@ -316,3 +316,33 @@ class TestOnGpus:
     def test_too_many(self):
         with pytest.raises(ValueError, match="sees only 2 GPUs"):
             devices.tower_devices(3)
+
+
+@pytest.mark.parametrize("use_resource", [True, False])
+def test_replicas_are_copied_and_never_initialised(use_resource):
+    def draw():
+        draws.append(len(draws) + 1.0)
+        return np.float32(draws[-1])
+
+    def scaled(x):
+        initializer = lambda *_, **__: tf.reshape(tf.numpy_function(draw, [], tf.float32), [])  # noqa: E731
+        return x * v1.get_variable("scale", [], initializer=initializer, use_resource=use_resource)
+
+    draws = []
+    check = hooks(before_train=lambda self: assert_replicas_equal(self.trainer))
+    trainer = train(Net(scaled), tp.SyncMultiGPUTrainerReplicated(3), callbacks=[check])
+    assert draws == [1.0] and "scale" in assert_replicas_equal(trainer)
+
+
+def test_a_setter_on_a_stage_acts_on_the_very_next_batch():
+    class Constant(tp.DataFlow):
+        value = 0
+
+        def __iter__(self):
+            while True:
+                yield [np.full((2, 4), self.value, np.float32), np.zeros(2, np.int32)]
+
+    source, fetch = Constant(), Fetch(lambda trainer: trainer.towers.training()[0].get_tensor("x"))
+    setter = tp.ScheduledHyperParamSetter(tp.ObjAttrParam(source, "value"), [(1, 5), (2, 7)])
+    train(dataflow=tp.MapData(source, list), callbacks=[setter, fetch], steps_per_epoch=2, max_epoch=3)
+    assert [batch[0, 0] for batch in fetch.seen] == [0, 0, 5, 5, 7, 7]

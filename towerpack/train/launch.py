@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from towerpack.callbacks import Callback, HyperParamSetter
+from towerpack.callbacks.base import walk
 from towerpack.input_source import FeedInput, InputSource, QueueInput, StagingInput, TFDatasetInput
-from towerpack.input_source.datapoints import as_dataflow, is_tied_to_steps
+from towerpack.input_source.datapoints import as_dataflow, is_tied_to_steps, stages
 from towerpack.model_desc import ModelDesc
 from towerpack.tfutils.graph_notes import notes
 from towerpack.tfutils.precision import check_precision
@@ -31,7 +33,7 @@ def launch_train_with_config(config: TrainConfig, trainer: Trainer) -> None:
     monitors = DEFAULT_MONITORS() if config.monitors is None else config.monitors
     with trainer._running([*callbacks, *monitors], config.seed, config._resumes()) as run:
         if isinstance(trainer, SingleCostTrainer) and trainer.train_op is None:
-            model, source = _model_of(config), _input_of(config)
+            model, source = _model_of(config), _input_of(config, [*trainer._callbacks, *callbacks])
             # Workers start before anything is built, while they can still be forked.
             run.start_callbacks([*trainer._callbacks, *callbacks])
             run.start_input(source)
@@ -64,7 +66,7 @@ def _model_of(config: TrainConfig) -> ModelDesc:
     return config.model
 
 
-def _input_of(config: TrainConfig) -> InputSource:
+def _input_of(config: TrainConfig, callbacks: list[Callback]) -> InputSource:
     data: Any = config.dataflow if config.data is None else config.data
     if data is None:
         raise ValueError("TrainConfig has no input; give it dataflow= or data=")
@@ -73,8 +75,15 @@ def _input_of(config: TrainConfig) -> InputSource:
     if isinstance(data, tf.data.Dataset):
         return TFDatasetInput(data)
     flow = as_dataflow(data)
-    if is_tied_to_steps(flow):
+    if is_tied_to_steps(flow) or _is_set_by(callbacks, flow):
         return FeedInput(flow)
     # Compiled steps take their batches from the host, several at a time.
-    stages = get_num_gpu() and check_jit(config.jit) != "on"
-    return StagingInput(QueueInput(flow)) if stages else QueueInput(flow)
+    is_staged = get_num_gpu() and check_jit(config.jit) != "on"
+    return StagingInput(QueueInput(flow)) if is_staged else QueueInput(flow)
+
+
+def _is_set_by(callbacks: list[Callback], flow: Any) -> bool:
+    """Whether a setter changes a stage, which batches that were read ahead would miss."""
+    setters = (callback for callback in walk(callbacks) if isinstance(callback, HyperParamSetter))
+    targets = {id(getattr(getattr(setter, "param", None), "obj", None)) for setter in setters}
+    return any(id(stage) in targets for stage in stages(flow))
