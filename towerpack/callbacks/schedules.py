@@ -1,12 +1,14 @@
 """Setters whose value is a function of the epoch or the step."""
 
 import bisect
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
 
 from towerpack.callbacks.arguments import check_count, check_number
-from towerpack.callbacks.hyper_params import HyperParam
+from towerpack.callbacks.base import Callback
+from towerpack.callbacks.hyper_params import GraphVarParam, HyperParam
 from towerpack.callbacks.setters import HyperParamSetter, is_same, storable
 from towerpack.utils import logger
 
@@ -204,3 +206,18 @@ class CosineHyperParamSetter(_Schedule):
             return self._peak * change / self._warmup
         progress = (change - self._warmup) / (self._end() - self._warmup)
         return self._final + (self._peak - self._final) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def coming_values(callback: Callback, steps: int) -> tuple[str, list[Any]]:
+    """The variable that a schedule sets, and its value after each of the next `steps` steps, while each sets one.
+
+    There are no values for another callback, or for a schedule that a user has changed, which may do more in a step.
+    """
+    is_built_in = type(callback) in (ScheduledHyperParamSetter, WarmupHyperParamSetter, CosineHyperParamSetter)
+    if not isinstance(callback, _Schedule) or not is_built_in or type(callback.param) is not GraphVarParam:
+        return "", []
+    if any(map(callable, (*vars(callback).values(), *vars(callback.param).values()))):
+        return "", []
+    points = range(callback.global_step + 1, callback.global_step + steps + 1)
+    changes = itertools.takewhile(lambda point: callback._last_change(point) == point, points)
+    return callback.param.var.op.name, list(map(callback._value_at, changes))

@@ -63,12 +63,12 @@ class TrainLoop:
         self._steps_in_epoch += 1
         self._begin("trigger_step")
 
-    def count_unwatched_steps(self, count: int) -> None:
-        """Called after steps that no callback needs to hear of."""
+    def count_grouped_steps(self, count: int, to_trigger: list[Callback]) -> None:
+        """Called after steps that no callback needs to hear of, apart from the last one for `to_trigger`."""
         self.global_step += count
         self._steps_in_epoch += count
         self.local_step = self._steps_in_epoch - 1
-        self._round, self._queue, self._called = "trigger_step", [], 0
+        self._round, self._queue, self._called = "trigger_step", to_trigger, 0
 
     def run(self, run_step: Callable[[], None]) -> None:
         """Train until `max_epoch` ends or a callback asks to stop. Raises Interrupted after a signal."""

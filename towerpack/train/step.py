@@ -31,6 +31,7 @@ class Step:
         )
         trainer._session_is_ready()
         self._step_op_count = len(trainer._step_ops)
+        self._replicated = frozenset(trainer._replicas.names())
         self._single_steps, self._has_advised = 0, False
         #: All that a step runs; empty if the trainer has a `run_step` of its own.
         self.targets: list[tf.Operation] = []
@@ -78,16 +79,22 @@ class Step:
         if len(self._trainer._step_ops) != self._step_op_count:  # one came too late to be compiled
             return False
         most: float = self._loop.steps_per_epoch - self._loop.local_step - 1  # every callback sees an epoch's last
+        setters, ramps = [], []
         for callback in self._watching:
-            most = min(most, skippable_steps(callback))
+            skippable = skippable_steps(callback)
+            if skippable < 1 and (ramp := engine.ramps.of(callback, int(most), self._replicated)):
+                setters.append(callback)
+                ramps.append(ramp)
+                skippable = len(ramp.values)
+            most = min(most, skippable)
             if most < 1:
                 self._note_single_step(callback)
                 return False
         self._single_steps = 0
         self._watcher.settle()
-        done = engine.run_group(int(most)) if most else 0
+        done = engine.run_group(int(most), ramps) if most else 0
         if done:
-            self._loop.count_unwatched_steps(done)
+            self._loop.count_grouped_steps(done, setters)
         return done > 0
 
     def _note_single_step(self, callback: Callback) -> None:

@@ -13,6 +13,7 @@ from towerpack.train.compiled.batches import MOST_STEPS, CompiledShapes, Shapes,
 from towerpack.train.compiled.fetches import FetchSplitter
 from towerpack.train.compiled.plan import CompiledPlan
 from towerpack.train.compiled.program import Program
+from towerpack.train.compiled.ramps import Ramp, Ramps
 from towerpack.train.compiled.step_graph import RuledOut, StepGraph
 from towerpack.utils import logger
 from towerpack.utils.interrupts import wait_interruptibly
@@ -28,6 +29,7 @@ class Engine:
     def __init__(self, step: StepGraph, runner: StepRunner, shapes: CompiledShapes):
         self.step, self.runner, self.shapes = step, runner, shapes
         self.failed = False
+        self.ramps = Ramps(step)
         self.supplies = supplies = runner.supplies_for(step.plain_ops)
         places = {feed.name: place for place, feed in enumerate(supplies[0].feeds)} if len(supplies) == 1 else {}
         is_direct = bool(places) and all(tensor.name in places for tensor in step.inputs)
@@ -43,7 +45,7 @@ class Engine:
         self._steps_in_time = 1
         self._notices: set[str] = set()
 
-    def run_group(self, most: int) -> int:
+    def run_group(self, most: int, ramps: Sequence[Ramp]) -> int:
         """Take up to `most` steps whose data is at hand, and return how many. With 0, the next is for `plan`."""
         supply = self.supply
         if supply is None or supply.peek is None:
@@ -59,13 +61,13 @@ class Engine:
             if shapes_of(inputs) != shapes:
                 break
             steps.append(inputs)
-        filled, began = stacks.filled(steps), time.perf_counter()
+        filled, table, began = stacks.filled(steps), self.ramps.table(ramps), time.perf_counter()
         supply.read_on()
-        done, _ = self._program.run(len(steps), filled, self.runner.options_with(None))
+        done, _ = self._program.run(len(steps), filled, table, self.runner.options_with(None))
         seconds = (time.perf_counter() - began) / len(steps)
         self._steps_in_time = max(int(_LONGEST_CALL / max(seconds, _LONGEST_CALL / MOST_STEPS)), 1)
         if 0 < done < len(steps):  # the call was undone, so its sound steps are taken again
-            self._program.run(done, filled, self.runner.options_with(None))
+            self._program.run(done, filled, table, self.runner.options_with(None))
         for _ in range(done):
             supply.take()
         return done
@@ -79,7 +81,8 @@ class Engine:
         if not self.shapes.admit(shapes):
             self._note_once(f"Batches of other shapes, such as {shapes}, take plain steps.")
         elif (program := self._compiled_for(inputs)) is not None:
-            done, scalars = program.run(1, self._stacks[shapes].filled([inputs]), options, metadata)
+            filled = self._stacks[shapes].filled([inputs])
+            done, scalars = program.run(1, filled, self.ramps.unchanged, options, metadata)
             if done:
                 return scalars
         # Also after a step that was not sound: TensorFlow's own kernels raise the right error, or carry on.
@@ -96,9 +99,9 @@ class Engine:
             stacks, began = Stacks(inputs, self.groups_steps), time.perf_counter()
             try:
                 with self._building():
-                    self._program = self._program or Program(self.step, self.runner.session)
+                    self._program = self._program or Program(self.step, self.ramps, self.runner.session)
                 # No steps: a failure here is XLA's and not the data's, and no callback's timeout applies.
-                self._program.run(0, stacks.filled([inputs]), self.runner.options_with(None))
+                self._program.run(0, stacks.filled([inputs]), self.ramps.unchanged, self.runner.options_with(None))
             except _COMPILE_ERRORS as error:
                 self.failed = True
                 problem = getattr(error, "message", str(error)).strip().partition("\nThe op is created at")[0]
