@@ -31,7 +31,7 @@ def python(code, cwd=ROOT, **environment):
 
 
 def test_dataflows_load_no_tensorflow_and_onednn_is_turned_on():
-    code = "import os, sys, towerpack as tp; tp.BatchData, tp.logger; "
+    code = "import os, sys, towerpack as tp; tp.BatchData, tp.logger, tp.get_all_checkpoints, tp.ResumeError; "
     code += "print('tensorflow' in sys.modules, os.environ['TF_ENABLE_ONEDNN_OPTS'])"
     assert python(code) == "False 1\n"
     assert python(code, TF_ENABLE_ONEDNN_OPTS="0") == "False 0\n"

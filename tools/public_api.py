@@ -48,8 +48,9 @@ HOOKS = {
 PLUMBING = {
     "Cluster": "describe",
     "InputSource": "batch_size_hint inexact_reason known_size open shard start state_dict stop supply",
+    "Monitors": "get_latest_step",
     "PeriodicCallback": "predicate",
-    "Trainer": "add_step_op",
+    "Trainer": "add_step_op loop",
 }
 _MEMBER_KINDS = (staticmethod, classmethod, property, cached_property)
 

@@ -195,6 +195,7 @@ __all__ = [
     "RankFailure",
     "RemoteDataZMQ",
     "RepeatedData",
+    "ResumeError",
     "RunOp",
     "RunUpdateOps",
     "SaverRestore",

@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         require("gymnasium", "'.[rl]'")
         (_train if args.command == "train" else _use)(args)
-    except (UsageError, OSError, tp.FolderInUseError) as error:
+    except (UsageError, OSError, tp.FolderInUseError, tp.ResumeError) as error:
         print(f"{PROGRAM}: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -2,14 +2,15 @@
 
 import dataclasses
 import json
-import os
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import towerpack as tp
 from examples.dqn.environments import Task, make_env, registered_limit
 from examples.dqn.errors import UsageError
 from examples.dqn.settings import PRESETS, Settings, flag, from_preset
+from towerpack.utils.fs import read_text, write_atomically
 
 SETTINGS_FILE = "settings.json"
 BEST = "best"
@@ -51,11 +52,8 @@ def task_of(name: str, keywords: dict[str, Any]) -> Task:
 
 
 def write_settings(folder: Path, settings: Settings) -> None:
-    draft = folder / f"{SETTINGS_FILE}.new"
-    with open(draft, "w") as file:
-        print(json.dumps({"version": _VERSION, **dataclasses.asdict(settings)}, indent=2), file=file, flush=True)
-        os.fsync(file.fileno())  # no checkpoint can be used without it
-    draft.replace(folder / SETTINGS_FILE)
+    stored = {"version": _VERSION, **dataclasses.asdict(settings)}
+    write_atomically(folder / SETTINGS_FILE, json.dumps(stored, indent=2) + "\n")
 
 
 def read_settings(folder: Path) -> Settings:
@@ -63,9 +61,7 @@ def read_settings(folder: Path) -> Settings:
     if not path.is_file():
         raise UsageError(f"{folder} has no {SETTINGS_FILE}, so it is not a run of this example; give another folder")
     try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise ValueError(f"it has over {_MOST_BYTES} bytes")
-        return _as_settings(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
+        return _as_settings(json.loads(read_text(path, max_bytes=_MOST_BYTES), object_pairs_hook=_without_repeats))
     except json.JSONDecodeError as error:
         raise UsageError(f"cannot read {path}: {error}; it must be JSON, without comments or trailing commas") from None
     except (ValueError, RecursionError, UsageError) as error:
@@ -96,21 +92,17 @@ def _as_settings(stored: Any) -> Settings:
 
 
 def newest_checkpoint(folder: Path) -> Path | None:
-    steps = [path.stem.removeprefix("model-") for path in folder.glob("model-*.index")]
-    return max((folder / f"model-{step}" for step in steps if step.isdecimal()), key=_step_of, default=None)
-
-
-def _step_of(checkpoint: Path) -> int:
-    return int(checkpoint.name.removeprefix("model-"))
+    found = tp.get_all_checkpoints(folder) if folder.is_dir() else []
+    return Path(found[-1][0]) if found else None
 
 
 def find_checkpoint(path: Path) -> Path:
     """For a run's folder, its best checkpoint, or the newest if none was evaluated. Otherwise the one named."""
     if not path.is_dir():
-        named = path.parent / path.name.partition(".")[0]
-        if not Path(f"{named}.index").is_file():
-            raise UsageError(f"there is no run or checkpoint at {path}; give --load the --logdir of a training run")
-        return named
+        try:
+            return Path(tp.get_checkpoint_path(path))
+        except (OSError, ValueError):
+            raise UsageError(f"there is no run or checkpoint at {path}; give --load the --logdir of a run") from None
     found = path / BEST if (path / f"{BEST}.index").is_file() else newest_checkpoint(path)
     if found is None:
         raise UsageError(f"{path} has no checkpoint; give --load the --logdir of a run that has finished an epoch")

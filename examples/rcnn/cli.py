@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if missing := [name for name in _NEEDED_MODULES if importlib.util.find_spec(name) is None]:
             raise UsageError(f"cannot import {', '.join(missing)}; in towerpack's folder run: pip install '.[rcnn]'")
         args.run(args)
-    except (UsageError, OSError, FloatingPointError, tp.FolderInUseError) as error:
+    except (UsageError, OSError, FloatingPointError, tp.FolderInUseError, tp.ResumeError) as error:
         print(f"{PROGRAM}: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

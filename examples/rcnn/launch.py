@@ -12,13 +12,14 @@ from examples.rcnn.data.records import Dataset
 from examples.rcnn.overrides import parse_overrides, show
 from examples.rcnn.planning import Request, plan_run
 from examples.rcnn.presets import scale_warnings
-from examples.rcnn.run_folder import Run, find_checkpoint, newest_checkpoint, read_run, write_run
+from examples.rcnn.run_folder import Run, find_checkpoint, read_run, write_run
 
 
 def launch(
     folder: Path, preset: str | None, train: str | None, val: str | None, load: Path | None, overrides: Sequence[str]
 ) -> None:
-    run, data, warnings = plan_run(Request(folder, preset, train, val, load, parse_overrides(overrides)), _checked)
+    request = Request(folder, preset, train, val, load, parse_overrides(overrides))
+    run, data, warnings, checkpoint = plan_run(request, _checked)
     config = run.config
     validation = None
     if run.val:
@@ -26,7 +27,7 @@ def launch(
 
     from examples.rcnn import training
 
-    weights = {} if newest_checkpoint(folder) else _first_weights(run)
+    weights = {} if checkpoint else _first_weights(run)
     tp.logger.set_logger_dir(folder)
     tp.disable_layer_logging()
     _describe(config)

@@ -34,13 +34,15 @@ class Plan(NamedTuple):
     #: Numbered by the config's classes.
     data: Dataset
     warnings: list[str]
+    #: The newest in the folder; without one, the run needs its first weights.
+    checkpoint: Path | None = None
 
 
 def plan_run(request: Request, read: Callable[..., Dataset]) -> Plan:
     """`read` takes DATA and `need_masks=`."""
     folder = request.folder
-    if newest_checkpoint(folder):
-        return _resumed(request, read_run(folder), read)
+    if checkpoint := newest_checkpoint(folder):
+        return _resumed(request, read_run(folder), checkpoint, read)
     if (folder / RUN_FILE).exists():
         try:
             unsaved = read_run(folder)
@@ -50,7 +52,7 @@ def plan_run(request: Request, read: Callable[..., Dataset]) -> Plan:
             ) from None
         # It died before its first checkpoint, and `--logdir` alone must not turn it into a run on shapes.
         if request.train is None and Path(unsaved.train).parent.name != _SHAPES_FOLDER:
-            return _resumed(request, unsaved, read)
+            return _resumed(request, unsaved, None, read)
     return _new(request, read)
 
 
@@ -85,14 +87,14 @@ def _shapes(folder: Path) -> tuple[str, str]:
     return str(folder / "train.json"), str(folder / "val.json")
 
 
-def _resumed(request: Request, old: Run, read: Callable[..., Dataset]) -> Plan:
+def _resumed(request: Request, old: Run, checkpoint: Path | None, read: Callable[..., Dataset]) -> Plan:
     folder, preset, train, val, load, chosen = request
     fine_tune = f"give another --logdir, with --load {folder} to fine-tune it"
     if preset not in (None, old.preset):
         raise UsageError(
             f"{folder} holds a run of the preset {old.preset}; leave out --preset, or use another --logdir"
         )
-    if load is not None and not _names_the_start(load, folder, old):
+    if load is not None and not _names_the_start(load, folder, old, checkpoint):
         raise UsageError(
             f"{folder} holds a run that did not start from {load}; give another --logdir, or leave out --load to resume"
         )
@@ -107,19 +109,19 @@ def _resumed(request: Request, old: Run, read: Callable[..., Dataset]) -> Plan:
         raise UsageError(f"{folder} holds a run on {old.train}; {fine_tune}")
     changes = _changes(old, run)
     # A finished run would otherwise pass for one that was trained in the new way.
-    if changes and (done := step_of(newest_checkpoint(folder))) >= config.train.steps:
+    if changes and (done := step_of(checkpoint)) >= config.train.steps:
         raise UsageError(
             f"{folder} has taken {done} steps and has none left, but {'; '.join(changes)}. Set train.steps above "
             f"{done} to go on, use `eval` to score it, or {fine_tune}"
         )
-    return Plan(run, data, [f"From here on, {change}." for change in changes])
+    return Plan(run, data, [f"From here on, {change}." for change in changes], checkpoint)
 
 
-def _names_the_start(load: Path, folder: Path, run: Run) -> bool:
+def _names_the_start(load: Path, folder: Path, run: Run, newest: Path | None) -> bool:
     """Whether --load repeats the first command's, or names the run itself. The start may be gone by now."""
     load, start = load.resolve(), Path(run.start)  # relative if there is none, and so equal to nothing here
     checkpoint = load.parent / load.name.partition(".")[0]
-    return load in (folder.resolve(), start.parent) or checkpoint in (start, newest_checkpoint(folder.resolve()))
+    return load in (folder.resolve(), start.parent) or checkpoint in (start, newest and newest.resolve())
 
 
 def _changes(old: Run, new: Run) -> list[str]:

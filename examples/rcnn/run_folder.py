@@ -1,16 +1,18 @@
 """What a run's folder remembers: its config, its data, and its checkpoints."""
 
 import json
-import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import towerpack as tp
 from examples.rcnn.config import FIELDS, Config
 from examples.rcnn.errors import UsageError
 from examples.rcnn.overrides import show
 from examples.rcnn.sizes import with_both_sides
+from towerpack.utils.fs import read_text, write_atomically
 
 RUN_FILE = "config.json"
 _VERSION = 1
@@ -34,10 +36,7 @@ def write_run(folder: Path, run: Run) -> None:
     stored = {"version": _VERSION, "preset": run.preset, "train": run.train, "val": run.val}
     stored |= {"start": run.start, "labels": run.labels}
     text = json.dumps({**stored, "class_names": run.config.class_names, "settings": run.config.settings()}, indent=2)
-    with open(draft := folder / f"{RUN_FILE}.new", "w") as file:
-        print(text, file=file, flush=True)
-        os.fsync(file.fileno())  # no checkpoint can be used without it
-    draft.replace(folder / RUN_FILE)
+    write_atomically(folder / RUN_FILE, text + "\n")
 
 
 def read_run(folder: Path) -> Run:
@@ -45,9 +44,7 @@ def read_run(folder: Path) -> Run:
     if not path.is_file():
         raise UsageError(f"{folder} has no {RUN_FILE}, so it is not a run of this example; give another folder")
     try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise ValueError(f"it has over {_MOST_BYTES} bytes")
-        return _run_from(json.loads(path.read_bytes()))
+        return _run_from(json.loads(read_text(path, max_bytes=_MOST_BYTES)))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"cannot read {path}: {error}; correct it from the settings listed in log.log") from None
 
@@ -82,8 +79,8 @@ def changed(config: Config, chosen: Mapping[str, Any], folder: Path) -> Config:
 
 
 def newest_checkpoint(folder: Path) -> Path | None:
-    steps = [path.stem.removeprefix("model-") for path in folder.glob("model-*.index")]
-    return max(((int(step), folder / f"model-{step}") for step in steps if step.isdecimal()), default=(0, None))[1]
+    found = tp.get_all_checkpoints(folder) if folder.is_dir() else []
+    return Path(found[-1][0]) if found else None
 
 
 def step_of(checkpoint: Path | None) -> int:
@@ -94,7 +91,7 @@ def step_of(checkpoint: Path | None) -> int:
 
 def find_checkpoint(path: Path) -> Path:
     """The newest in a run's folder, or the one named."""
-    found = newest_checkpoint(path) if path.is_dir() else path.parent / path.name.partition(".")[0]
-    if found is None or not Path(f"{found}.index").is_file():
-        raise UsageError(f"there is no checkpoint at {path}; give --load the --logdir of a run that has saved one")
-    return found
+    with suppress(OSError, ValueError):
+        if found := newest_checkpoint(path) if path.is_dir() else tp.get_checkpoint_path(path):
+            return Path(found)
+    raise UsageError(f"there is no checkpoint at {path}; give --load the --logdir of a run that has saved one")

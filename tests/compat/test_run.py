@@ -4,12 +4,13 @@ import json
 import socket
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import pytest
 
 from tests.compat.installed import towerpack_run
 from towerpack.cli import main
+from towerpack.cli.local_ranks import _free_ports
 
 
 def write(path, source):
@@ -79,17 +80,9 @@ def test_wrong_command_lines(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
-def free_ports(count):
-    """Ports whose neighbours 1000 above are free too."""
-    ports = []
-    with ExitStack() as held:
-        while len(ports) < count:
-            first, second = held.enter_context(socket.socket()), held.enter_context(socket.socket())
-            first.bind(("127.0.0.1", 0))
-            with suppress(OSError, OverflowError):
-                second.bind(("127.0.0.1", first.getsockname()[1] + 1000))
-                ports.append(first.getsockname()[1])
-    return ports
+def is_free(port):
+    with suppress(OSError, OverflowError), socket.create_server(("127.0.0.1", port)):
+        return True
 
 
 RANKS_PROGRAM = """
@@ -128,7 +121,8 @@ RANKS_PROGRAM = """
 
 def test_two_ranks_each_read_all_their_data_and_workers_get_tensorflow_1(tmp_path):
     write(tmp_path / "train.py", RANKS_PROGRAM)
-    addresses = [f"127.0.0.1:{port}" for port in free_ports(4)]
+    # An old distributed trainer also listens 1000 above its port.
+    addresses = [f"127.0.0.1:{port}" for port in _free_ports(16) if is_free(port + 1000)][:4]
 
     def run_rank(rank):
         cluster = {"cluster": {"worker": addresses[:2]}, "task": {"type": "worker", "index": rank}}

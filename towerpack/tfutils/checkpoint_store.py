@@ -9,6 +9,7 @@ from google.protobuf import text_format
 
 from towerpack.tfutils.private_api import CheckpointState
 from towerpack.tfutils.weight_files import readable_prefix
+from towerpack.utils.resume_error import ResumeError
 from towerpack.utils.state_file import read_state
 import tensorflow as tf
 
@@ -16,10 +17,6 @@ FORMAT_VERSION = 1
 LIST_FILE = "checkpoint"
 STATE_SUFFIX = ".state.npz"
 _NUMBERED = re.compile(r"model-(\d+)")
-
-
-class NewerFormatError(RuntimeError):
-    """A later towerpack wrote the checkpoint."""
 
 
 def files_of(prefix: Path) -> list[Path]:
@@ -83,7 +80,7 @@ def read_checked(prefix: Path) -> dict[str, Any] | None:
         return None
     state = read_state(prefix.with_name(prefix.name + STATE_SUFFIX))
     if state["format"] > FORMAT_VERSION:
-        raise NewerFormatError(
+        raise ResumeError(
             f"{prefix} has format version {state['format']}, but this towerpack reads up to {FORMAT_VERSION}; "
             "upgrade towerpack"
         )

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from towerpack.tfutils.assign import assign_values, fit_value
-from towerpack.tfutils.checkpoint_paths import get_all_checkpoints, get_checkpoint_path
 from towerpack.tfutils.load_report import is_training_name
 from towerpack.tfutils.weight_files import Weights, open_weights, variable_name, write_weights
 from towerpack.utils import logger
+from towerpack.utils.checkpoint_paths import get_all_checkpoints, get_checkpoint_path
 from towerpack.utils.fs import StrPath
 from towerpack.utils.names import suggest
 import tensorflow as tf

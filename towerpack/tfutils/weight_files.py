@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from towerpack.tfutils.checkpoint_paths import get_checkpoint_path
+from towerpack.utils.checkpoint_paths import get_checkpoint_path
 from towerpack.utils.extras import require
 from towerpack.utils.fs import StrPath, atomic_path, mkdir_p
 import tensorflow as tf

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-__all__ = ["mkdir_p"]
+__all__ = ["mkdir_p", "read_text", "write_atomically"]
 
 StrPath = str | os.PathLike[str]
 
@@ -53,12 +53,16 @@ def atomic_path(path: StrPath, *, durable: bool = True) -> Iterator[Path]:
 
 
 def write_atomically(path: StrPath, data: bytes | str, *, durable: bool = True) -> None:
+    """Replace a file in one step, so that a kill leaves the old or the new; text is written as UTF-8.
+
+    `durable=False` skips waiting for the disk.
+    """
     with atomic_path(path, durable=durable) as temporary:
         temporary.write_bytes(data.encode() if isinstance(data, str) else data)
 
 
 def read_text(path: StrPath, *, max_bytes: int) -> str:
-    """The text of a UTF-8, UTF-16 or UTF-32 file, with or without a byte order mark."""
+    """The text of a UTF-8, UTF-16 or UTF-32 file, with or without a byte order mark; ValueError above `max_bytes`."""
     size = os.path.getsize(path)
     if size > max_bytes:
         raise ValueError(f"{path} has {size:,} bytes, more than the limit of {max_bytes:,}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from towerpack.utils.fs import read_text
 
-__all__ = ["find_stat_file", "read_stats"]
+__all__ = ["read_stats"]
 
 MAX_BYTES = 256 * 2**20
 COUNTERS = ("epoch_num", "global_step")
@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d+)(?:e[+-]?\d+)?|nan|inf|infin
 _FORM = 'a list of flat objects, like [{"epoch_num": 1, "global_step": 100, "loss": 0.5}]'
 
 
-def find_stat_file(path: str | os.PathLike[str]) -> Path:
+def _find_stat_file(path: str | os.PathLike[str]) -> Path:
     """Return `path` if it is a file, else the stat.json (failing that, stats.json) in that folder."""
     path = Path(path)
     if not path.is_dir():
@@ -43,7 +43,7 @@ def read_stats(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
     not finite. Comments, trailing commas and quoted numbers are accepted. Files over 256 MiB, nesting deeper than a
     list of flat objects, and anything ambiguous raise ValueError.
     """
-    file = find_stat_file(path)
+    file = _find_stat_file(path)
     text = read_text(file, max_bytes=MAX_BYTES)
     try:
         rows = _parse(text)

@@ -46,6 +46,7 @@ def test_the_same_command_or_the_folder_alone_gives_the_same_run(data, step):
     run = leave_run("run", step, train=data, load="first")
     for again in (plan("run"), plan("run", "steps=10", train=data, load="first"), plan("run", load="run")):
         assert again.run == run and not again.warnings
+        assert again.checkpoint == (Path(f"run/model-{step}") if step else None)
 
 
 @pytest.mark.parametrize(

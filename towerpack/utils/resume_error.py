@@ -1,0 +1,5 @@
+"""Apart from the code that raises it, so that a command can catch it without loading TensorFlow."""
+
+
+class ResumeError(RuntimeError):
+    """A run cannot continue in its folder: every checkpoint is damaged, or a later towerpack wrote the newest."""
