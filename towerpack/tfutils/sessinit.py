@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from towerpack.tfutils.assign import assign_values, fit_value
+from towerpack.tfutils.keras_bridge.numbering import check_weights
 from towerpack.tfutils.load_report import LoadReport, gathering_reports, is_training_name, publish
 from towerpack.tfutils.weight_files import Weights, open_weights, resolve_weights_path, variable_name
 from towerpack.utils import logger
@@ -168,6 +169,13 @@ def _load(
                 report.variables[name] = ("mismatched", str(error))
     for name in sorted(ignore - set(weights) - set(variables)):
         logger.warning(f"{name!r}, to be ignored, is in neither the graph nor the weights; {suggest(name, weights)}")
+    offered = {
+        name: stored
+        for stored in weights
+        for name in (stored, scope + stored)
+        if ignore.isdisjoint((name, stored)) and not is_training_name(stored)
+    }
+    check_weights(sess.graph, weights.source, offered, lambda name: weights[offered[name]].shape)
     _check(report, [name for name in weights if name not in ignore], ignore_mismatch)
     assign_values(sess, [(variables[name], value) for name, value in values.items()])
     publish(report)

@@ -27,6 +27,7 @@ def keras_layers_in(tower: TowerContext) -> Iterator[TowerScope]:
     with _WRAPPERS, TowerScope(tower) as scope:
         yield scope
         scope.refuse_late_loading()
+        scope.namer.finish()
 
 
 def _call(original: Callable[..., Any], scope: TowerScope, layer: keras.Layer, *args: Any, **kwargs: Any) -> Any:

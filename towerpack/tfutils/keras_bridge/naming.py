@@ -4,12 +4,17 @@ Keras numbers layers across the whole process, so the same layer is 'dense_2' in
 """
 
 import re
-from collections.abc import Iterator
+import sys
+import traceback
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from towerpack.tfutils.graph_notes import root_graph
+from towerpack.tfutils.keras_bridge.numbering import Numbering, add_tower, clash
 from towerpack.tfutils.keras_bridge.weights import make_eager
+from towerpack.tfutils.tower_context import TowerContext
 import keras
 import tensorflow as tf
 from keras.src.utils.naming import to_snake_case
@@ -25,6 +30,7 @@ class Named:
     item: Any
     name: str
     holder: keras.Layer | None
+    by_attribute: bool = False
 
 
 def named_in(graph: tf.Graph) -> dict[int, Named]:
@@ -38,13 +44,25 @@ def named_in(graph: tf.Graph) -> dict[int, Named]:
 class Namer:
     """Gives the names of one tower. Objects that are made anew in each tower get the same names, in order of use."""
 
-    def __init__(self, scope_prefix: str):
+    def __init__(self, tower: TowerContext):
+        self._tower = tower
         self._named = named_in(root_graph())
-        self._scope_prefix = scope_prefix
         self._users: dict[str, int] = {}
         self._roots: dict[int, Any] = {}
-        #: The ModelDesc, if there is one: its attributes name the layers that they hold.
-        self.owner: Any = None
+        self._outer_frames = {frame for frame, _ in traceback.walk_stack(sys._getframe())}
+        self._owner: Any = None
+        self._made_before: dict[int, Any] = {}
+        self.numbering = Numbering(tower.is_training)
+
+    @property
+    def owner(self) -> Any:
+        """The ModelDesc, if there is one: its attributes name the layers that they hold."""
+        return self._owner
+
+    @owner.setter
+    def owner(self, model: Any) -> None:
+        self._owner = model
+        self._made_before = {id(item): item for _, item in self._attributes()}
 
     def find(self, variable: keras.Variable) -> Named:
         if id(variable) not in self._named:
@@ -60,34 +78,82 @@ class Namer:
         self._name_attributes()
         self._name_root(layer, _given_name(layer) or _default_name(layer))
 
+    def finish(self) -> None:
+        """Raise if the tower's names may mean other layers than an earlier tower's."""
+        self._outer_frames.clear()
+        self.numbering.taken = {name for name, user in self._users.items() if _may_have_weights(self._named[user].item)}
+        add_tower(root_graph(), self.numbering)
+
+    def _attributes(self) -> list[tuple[str, Any]]:
+        return [pair for name, value in getattr(self._owner, "__dict__", {}).items() for pair in _held(name, value)]
+
     def _name_root(self, item: Any, name: str) -> None:
-        scope = f"{tf.compat.v1.get_variable_scope().name}/".removeprefix(self._scope_prefix).lstrip("/")
+        prefix = f"{self._tower.vs_name}/" if self._tower.vs_name else ""
+        scope = f"{tf.compat.v1.get_variable_scope().name}/".removeprefix(prefix).lstrip("/")
         self._roots[id(item)] = item
-        self._name_tree(item, scope + name, None)
+        if id(item) not in self._named:
+            held = [self._named[id(other)] for _, other in self._attributes() if id(other) in self._named]
+            self._give_name(item, scope + name, None, {named.name for named in held if named.by_attribute})
+            self._note_place(item, scope + name)
+        self._name_tree(item, "", None)
 
     def _name_attributes(self) -> None:
-        held = [pair for name, value in getattr(self.owner, "__dict__", {}).items() for pair in _held(name, value)]
+        held = self._attributes()
         given = [_given_name(item) for item in {id(item): item for _, item in held}.values()]
         for attribute, item in held:
-            if id(item) not in self._roots or isinstance(item, keras.Layer):
+            is_new = id(item) not in self._named
+            if is_new:
                 name = _given_name(item)
+                wanted = name if name and given.count(name) == 1 else attribute
+                self._give_name(item, wanted, None).by_attribute = True
+                if wanted == attribute and attribute not in vars(self._owner) and id(item) not in self._made_before:
+                    self._note_place(item, re.sub(r"_\d+$", "", attribute))  # in a list
                 self._roots[id(item)] = item
-                self._name_tree(item, name if name and given.count(name) == 1 else attribute, None)
+            # What an earlier tower left here takes no name until it is used, since this one may yet replace it.
+            if is_new or (id(item) in self._roots and isinstance(item, keras.Layer)):
+                self._name_tree(item, "", None)
 
-    def _name_tree(self, item: Any, wanted: str, holder: keras.Layer | None) -> None:
+    def _give_name(self, item: Any, wanted: str, holder: keras.Layer | None, reserved: Container[str] = ()) -> Named:
+        wanted = name = _valid(wanted)
+        repeats = 0
+        while name in self._users or name in reserved:
+            repeats += 1
+            name = f"{wanted}_{repeats}"
+        if holder is None:
+            make_eager([item] if isinstance(item, keras.Variable) else item.variables)
+        self._named[id(item)] = Named(item, name, holder)
+        return self._named[id(item)]
+
+    def _name_tree(self, item: Any, wanted: str, holder: keras.Layer | None, is_fixed: bool = False) -> None:
+        is_fixed = is_fixed or id(item) in self._made_before  # so the same in every tower
         if id(item) not in self._named:
-            wanted = name = re.sub(r"[^A-Za-z0-9_./-]", "_", wanted).lstrip("_-")
-            repeats = 0
-            while name in self._users:
-                repeats += 1
-                name = f"{wanted}_{repeats}"
-            if holder is None:
-                make_eager([item] if isinstance(item, keras.Variable) else item.variables)
-            self._named[id(item)] = Named(item, name, holder)
+            self._give_name(item, wanted, holder)
+            if not is_fixed:
+                self._note_place(item, wanted)
         name = self._named[id(item)].name
+        user = self._named[self._users.get(name, id(item))].item
+        if user is not item and _may_have_weights(user) and _may_have_weights(item):
+            raise clash(f"two layers are {name!r} in this tower")
         self._users[name] = id(item)
         for part in _parts(item):
-            self._name_tree(part, f"{name}/{_given_name(part) or _default_name(part)}", item)
+            self._name_tree(part, f"{name}/{_given_name(part) or _default_name(part)}", item, is_fixed)
+
+    def _note_place(self, item: Any, stem: str) -> None:
+        name, stem = self._named[id(item)].name, _valid(stem)
+        if not re.fullmatch(r"(_\d+)*", name.removeprefix(stem)):
+            return
+        frames = takewhile(lambda pair: pair[0] not in self._outer_frames, traceback.walk_stack(sys._getframe()))
+        self.numbering.series.setdefault(stem, {})[name] = tuple(
+            (frame.f_code.co_filename, line, frame.f_lasti)
+            for frame, line in frames
+            if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("towerpack", "keras", "tensorflow")
+        )
+        if getattr(self._tower, "_was_asked_mode", True):
+            self.numbering.unsure.add(name)
+
+
+def _valid(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_./-]", "_", name).lstrip("_-")
 
 
 def _parts(item: Any) -> list[Any]:
@@ -96,6 +162,10 @@ def _parts(item: Any) -> list[Any]:
     if isinstance(item, keras.Metric):
         return [*item._variables, *item._metrics]
     return [*item._trainable_variables, *item._non_trainable_variables, *item._layers, *item._metrics]
+
+
+def _may_have_weights(item: Any) -> bool:
+    return not isinstance(item, keras.Layer) or not item.built or any(map(_may_have_weights, _parts(item)))
 
 
 def _held(name: str, value: Any, depth: int = 3) -> Iterator[tuple[str, Any]]:

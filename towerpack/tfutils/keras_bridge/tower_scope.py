@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from towerpack.tfutils.graph_notes import root_graph
-from towerpack.tfutils.keras_bridge import weights
+from towerpack.tfutils.keras_bridge import numbering, weights
 from towerpack.tfutils.keras_bridge.naming import Named, Namer, named_in
 from towerpack.tfutils.keras_support import in_this_graph
 from towerpack.tfutils.precision import unless_overflowed
@@ -25,7 +25,7 @@ class TowerScope(keras.StatelessScope):
         self.tower = tower
         self._graph = root_graph()
         self._prefix = f"{tower.vs_name}/" if tower.vs_name else ""
-        self.namer = Namer(self._prefix)
+        self.namer = Namer(tower)
         #: Whether a layer's call is under way.
         self.in_call = False
         #: What to undo when it ends.
@@ -92,6 +92,8 @@ class TowerScope(keras.StatelessScope):
     def _stand_in(self, named: Named) -> Any:
         """The graph's variable of that name, or what a custom getter makes of it."""
         variable, getter = named.item, tf.compat.v1.get_variable_scope().custom_getter
+        shape = self.namer.numbering.shapes[named.name] = tuple(variable.shape)
+        numbering.check_shape(self._graph, named.name, shape)
         scope = tf.compat.v1.VariableScope(tf.compat.v1.AUTO_REUSE, self.tower.vs_name, custom_getter=getter)
         with tf.init_scope(), tf.compat.v1.variable_scope(scope, auxiliary_name_scope=False):
             value = tf.compat.v1.get_variable(
