@@ -239,7 +239,7 @@ def test_with_every_checkpoint_damaged_nothing_starts_afresh(tmp_path, two_epoch
     folder = shutil.copytree(two_epochs, tmp_path / "run")
     for path in folder.glob("model-*.index"):
         path.write_bytes(b"")
-    with pytest.raises(RuntimeError, match="every checkpoint"):
+    with pytest.raises(tp.ResumeError, match="every checkpoint"):
         run(folder)
 
 

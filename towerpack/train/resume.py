@@ -9,6 +9,7 @@ from towerpack.tfutils import checkpoint_store as store
 from towerpack.tfutils.weight_files import readable_prefix
 from towerpack.utils import logger
 from towerpack.utils.names import list_names
+from towerpack.utils.resume_error import ResumeError
 from towerpack.utils.stat_file import read_stats
 import tensorflow as tf
 
@@ -49,7 +50,7 @@ def _newest_in(folder: Path) -> ResumePoint | None:
         else:
             return ResumePoint(prefix, state)
     if problems:
-        raise RuntimeError(
+        raise ResumeError(
             f"every checkpoint in {folder} is damaged ({'; '.join(problems)}); restore them from a backup, "
             "or choose another folder to start afresh"
         )
