@@ -9,6 +9,7 @@ import sys
 
 SPEED = (
     "training",
+    "every_step",
     "end_to_end",
     "towers",
     "predictor",

@@ -63,7 +63,7 @@ def train(turns: Turns, package: str, work: dict[str, Any], copies_flow: bool = 
 
 
 def main() -> None:
-    args = make_parser(__doc__, seconds=1.0).parse_args()
+    args = make_parser(__doc__, rounds=9, seconds=1.0).parse_args()
     ours = {"package": "towerpack", "work": fields_of("convnet")}
     theirs = ours | {"package": "tensorpack", "source": "QueueInput"}
     field = [
@@ -73,7 +73,8 @@ def main() -> None:
         Contender("Tensorpack, runner, all threads", train, theirs | {"copies_flow": True, "all_threads": True}),
     ]
     results = race(chosen(field, args.only), args.rounds, args.seconds)
-    show(f"The convnet, fed by {WORKERS} JPEG workers", "samples/s", results, {"Tensorpack": 1.2})
+    targets = {"Tensorpack, (map|runner)$": 1.2, "all threads": 1.2}  # its default threads, and its best
+    show(f"The convnet, fed by {WORKERS} JPEG workers", "samples/s", results, targets)
 
 
 if __name__ == "__main__":

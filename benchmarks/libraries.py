@@ -35,9 +35,13 @@ def launch(
     source: str = "",
     all_threads: bool = False,
     towers: int = 1,
+    every_step: str = "",
     **settings: Any,
 ) -> None:
-    """Train with towerpack or Tensorpack. `source` names an input source; `settings` are TrainConfig's."""
+    """Train with towerpack or Tensorpack. `source` names an input source; `settings` are TrainConfig's.
+
+    `every_step` adds a callback that acts at each step: a "schedule" of the learning rate, or a "fetch" of the loss.
+    """
     import tensorflow as tf
 
     if gpus() and not tf.config.list_physical_devices("GPU"):
@@ -47,8 +51,14 @@ def launch(
         settings["session_config"] = library.get_default_sess_config()
         settings["session_config"].intra_op_parallelism_threads = 0
     settings |= {"data": getattr(library, source)(flow)} if source else {"dataflow": flow}
+    callbacks = [callback]
+    if every_step == "schedule":
+        decay = [(0, 1e-3), (_ENDLESS * work.steps, 0.0)]
+        callbacks.append(library.ScheduledHyperParamSetter("learning_rate", decay, "linear", step_based=True))
+    elif every_step == "fetch":
+        callbacks.append(library.ProcessTensors(["loss:0"], float))
     config = library.TrainConfig(
-        model=work.model_desc(library), callbacks=[callback], steps_per_epoch=work.steps, max_epoch=_ENDLESS, **settings
+        model=work.model_desc(library), callbacks=callbacks, steps_per_epoch=work.steps, max_epoch=_ENDLESS, **settings
     )
     trainer = library.SimpleTrainer() if towers == 1 else library.SyncMultiGPUTrainerReplicated(towers)
     library.launch_train_with_config(config, trainer)

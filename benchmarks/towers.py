@@ -12,13 +12,14 @@ from benchmarks.turns import Contender, race
 
 
 def main() -> None:
-    parser = make_parser(__doc__, seconds=0.7)
+    parser = make_parser(__doc__, rounds=9, seconds=0.7)
     add_choices(parser, "models", ["convnet", "mlp"])
+    parser.add_argument("--batch", type=int, help="of each tower; by default, the model's usual one")
     args = parser.parse_args()
     envs = [{"CUDA_VISIBLE_DEVICES": ""} if len(gpus()) == 1 else {}]
     for name in args.models:
-        batch = WORK[name].batch
-        two = {"package": "towerpack", "work": fields_of(name), "towers": 2}
+        batch = args.batch or WORK[name].batch
+        two = {"package": "towerpack", "work": fields_of(name, batch=batch), "towers": 2}
         one = {"package": "towerpack", "work": fields_of(name, batch=2 * batch)}
         field = [
             Contender(f"towerpack, 2 towers of {batch}", train_graph, two, envs),

@@ -50,7 +50,7 @@ def contenders(name: str) -> list[Contender]:
 
 
 def main() -> None:
-    parser = make_parser(__doc__, seconds=0.5)
+    parser = make_parser(__doc__, rounds=9, seconds=0.5)
     add_choices(parser, "models", WORK)
     args = parser.parse_args()
     for name in args.models:

@@ -89,6 +89,6 @@ def model_desc(work: Work, library: Any) -> Any:
             return loss
 
         def optimizer(self) -> Any:
-            return v1.train.AdamOptimizer(1e-3)
+            return v1.train.AdamOptimizer(v1.get_variable("learning_rate", initializer=1e-3, trainable=False))
 
     return Model()
