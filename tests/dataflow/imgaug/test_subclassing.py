@@ -63,6 +63,27 @@ def test_the_oldest_name_of_the_points_hook():
     assert Mirror().get_transform(IMG).apply_coords([[4, 3]]).tolist() == [[-4, -3]]
 
 
+def test_the_other_name_of_the_drawing_hook():
+    class Roll(imgaug.ImageAugmentor):
+        def get_augment_params(self, img):
+            return 1
+
+        def _augment(self, img, steps):
+            return np.roll(img, steps or 0, axis=1)
+
+    assert Roll().augment(IMG)[0].tolist() == [3, 0, 1, 2]
+
+
+def test_lists_pass_on_methods_of_ones_own():
+    class Turn(imgaug.ImageAugmentor):
+        def get_transform(self, img):
+            return imgaug.TransformFactory(apply_image=np.rot90, apply_angle=lambda angle: angle + 90)
+
+    transform = imgaug.AugmentorList([Turn(), imgaug.RandomApplyAug(Turn(), 0), Turn()]).get_transform(IMG)
+    assert transform.apply_angle(5) == 185
+    assert not hasattr(transform, "angle")
+
+
 def test_new_hook_with_a_transform_of_ones_own():
     class Scale(imgaug.Transform):
         def __init__(self, factor):

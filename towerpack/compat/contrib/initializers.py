@@ -17,6 +17,8 @@ def variance_scaling_initializer(
     """Values of variance `factor / fan`, from a uniform or a truncated normal distribution."""
     if mode not in _MODES:
         raise TypeError(f"mode is {mode!r}; use one of {_MODES}")
+    if factor == 0:  # TensorFlow's own refuses it
+        return tf.compat.v1.zeros_initializer(dtype)
     scale, distribution = (factor, "uniform") if uniform else (factor * _TRUNCATION, "truncated_normal")
     return tf.compat.v1.variance_scaling_initializer(scale, mode.lower(), distribution, seed, dtype)
 

@@ -71,7 +71,7 @@ class ImageAugmentor(Parameterized):
 
     def get_transform(self, img: np.ndarray) -> Transform:
         """Draws a transform for `img`, which is (H, W) or (H, W, C)."""
-        param = self._get_augment_params(img)
+        param = getattr(self, "get_augment_params", self._get_augment_params)(img)  # the hook's other old name
         if isinstance(param, Transform) and type(self)._augment is ImageAugmentor._augment:
             return param
         return TransformFactory(

@@ -1,6 +1,7 @@
 """A transform is one drawn augmentation, which can be applied to any number of images, points and masks."""
 
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -56,9 +57,12 @@ class NoOpTransform(PhotometricTransform):
     def apply_image(self, img: np.ndarray) -> np.ndarray:
         return img
 
+    def __getattr__(self, name: str) -> Any:
+        return (lambda value: value) if name.startswith("apply_") else object.__getattribute__(self, name)
+
 
 class TransformList(Transform):
-    """Applies `tfms` one after the other."""
+    """Applies `tfms` one after the other, also through methods of their own that are named `apply_...`."""
 
     def __init__(self, tfms: Iterable[Transform]) -> None:
         self._tfms = list(tfms)
@@ -85,6 +89,11 @@ class TransformList(Transform):
         for tfm in self.tfms:
             mask = tfm.apply_mask(mask)
         return mask
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("apply_"):
+            return object.__getattribute__(self, name)
+        return lambda value: reduce(lambda value, tfm: getattr(tfm, name)(value), self.tfms, value)
 
 
 class TransformFactory(Transform):
