@@ -2,6 +2,7 @@ import math
 import os
 import resource
 import shutil
+from contextlib import suppress
 
 import pytest
 
@@ -64,10 +65,33 @@ def test_non_finite_weights_are_not_saved(tmp_path, log):
 
     improving = hooks(trigger=lambda self: self.trainer.monitors.put_scalar("score", self.epoch_num))
     callbacks = [tp.ModelSaver(max_to_keep=1), tp.MaxSaver("score"), improving]
-    train(Net(finish=spoil), folder=tmp_path, callbacks=callbacks, steps_per_epoch=1, max_epoch=4)
+    with pytest.raises(FloatingPointError, match="ended with NaN or infinity in 'fc0/W'.*model-3 was not saved"):
+        train(Net(finish=spoil), folder=tmp_path, callbacks=callbacks, steps_per_epoch=1, max_epoch=4)
     assert saved(tmp_path) == ["max-score", "model-2"]
     assert step_in(tmp_path / "max-score") == 2
     assert "Not saving model-3: NaN or infinity in 'fc0/W'" in log.text
+
+
+@pytest.mark.parametrize(
+    "saver",
+    [
+        lambda: tp.PeriodicTrigger(tp.ModelSaver(), every_k_epochs=2),
+        lambda: tp.MaxSaver("score"),
+        lambda: tp.AveragedWeights(),
+    ],
+)
+def test_a_run_fails_unless_its_variables_recover(tmp_path, saver):
+    def run(*gains):
+        def put(self):
+            self.trainer.sess.run(v1.global_variables("gain")[0].assign(gains[self.epoch_num - 1]))
+            self.trainer.monitors.put_scalar("score", self.epoch_num % 3)
+
+        add = hooks(setup_graph=lambda self: v1.get_variable("gain", initializer=1.0, trainable=False), trigger=put)
+        train(folder=tmp_path, callbacks=[add, saver()], steps_per_epoch=1, max_epoch=3)
+
+    run(1.0, math.nan, 1.0)
+    with pytest.raises(FloatingPointError, match="ended with NaN or infinity in 'gain'"):
+        run(1.0, math.nan, math.nan)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path):
@@ -148,3 +172,46 @@ def test_the_best_of_a_periodic_score(tmp_path, period, best):
 def test_an_unknown_metric_lists_the_known_ones(tmp_path):
     with pytest.raises(KeyError, match="no scalar named 'accuracy'.*'loss'"):
         train(folder=tmp_path, callbacks=[tp.MaxSaver("accuracy")])
+
+
+def scored_run(folder, scores, *callbacks, **options):
+    """A step for each score, where None is a crash, and a checkpoint at every third. Returns the MinSaver."""
+
+    def put(self):
+        score = scores[self.epoch_num - 1]
+        if score is None:
+            raise ZeroDivisionError
+        self.trainer.monitors.put_scalar("score", score)
+
+    best = tp.MinSaver("score")
+    callbacks = [hooks(trigger=put), best, tp.PeriodicTrigger(tp.ModelSaver(), every_k_epochs=3), *callbacks]
+    options = {"resume": True, "steps_per_epoch": 1, "max_epoch": len(scores), **options}
+    with suppress(ZeroDivisionError):
+        train(folder=folder, callbacks=callbacks, **options)
+    return best
+
+
+@pytest.mark.parametrize("options", [{}, {"resume": False, "starting_epoch": 4}])
+@pytest.mark.parametrize(("later", "best"), [([7, 4], (4, 1)), ([7, 8], (4, 1)), ([7, 0.5], (5, 0.5))])
+def test_the_best_of_abandoned_steps_gives_way_only_to_a_better_one(tmp_path, later, best, options):
+    scored_run(tmp_path, [9, 5, 6, 1, None])
+    if options:
+        options = {**options, "session_init": tp.SmartInit(tmp_path)}
+    saver = scored_run(tmp_path, [9, 5, 6, *later], **options)
+    assert (saver.best, step_in(tmp_path / "min-score")) == (best, best[0])
+
+
+@pytest.mark.parametrize("spoil", [os.remove, lambda path: path.write_bytes(b"damaged")])
+def test_a_lost_best_is_not_waited_for(tmp_path, spoil, log):
+    scored_run(tmp_path, [9, 1, 6])
+    spoil(tmp_path / "min-score.index")
+    assert scored_run(tmp_path, [9, 1, 6, 7]).best == (4, 7)
+    assert step_in(tmp_path / "min-score") == 4
+    assert "min-score.index" in log.text
+
+
+def test_a_resumed_run_does_not_adopt_an_earlier_runs_best(tmp_path):
+    scored_run(tmp_path, [9, 9, 9, 1])
+    scored_run(tmp_path, [math.nan] * 3, resume=False)
+    assert scored_run(tmp_path, [math.nan] * 3 + [8, 7]).best == (5, 7)
+    assert [step_in(path.with_suffix("")) for path in tmp_path.glob("earlier*/min-score.index")] == [4]

@@ -35,6 +35,10 @@ class _Saver(Callback):
         self._writer = CheckpointWriter(list(variables.values()))
         self._writer.note_start(self.trainer.sess)
 
+    def _after_train(self) -> None:
+        if hasattr(self, "_writer"):  # not if `_before_train` failed, or had nothing to save
+            self._writer.raise_if_unsaved(self.trainer.sess)
+
 
 class ModelSaver(_Saver):
     """Saves `model-STEP` at each epoch's end: the variables, and all else that resuming needs.
@@ -123,14 +127,45 @@ class MinSaver(_Saver):
 
     def _setup_graph(self) -> None:
         self.best, self._restored = None, False
+        self._earlier_file: Any = None  # the checksums of one that another run left
 
     def _before_train(self) -> None:
         super()._before_train()
-        if not self._restored and store.files_of(self._folder / self.filename):
-            history = [
-                point for point in self.trainer.monitors.get_history(self.monitor_stat) if math.isfinite(point[1])
-            ]
-            self.best = (max if self.reverse else min)(history, key=lambda point: point[1], default=None)
+        if self._restored:
+            return
+        history = self.trainer.monitors.get_history(self.monitor_stat)
+        self.best = (max if self.reverse else min)(
+            (point for point in history if math.isfinite(point[1])), key=lambda point: point[1], default=None
+        )
+        if (record := self._read_record()) is None:
+            return
+        step, value = record["best"]
+        if history and ((step, value) in history or step > history[-1][0]):
+            self.best = step, value
+        else:
+            self.best, self._earlier_file = None, record["checksums"]
+
+    def _after_resume(self) -> None:
+        # The file may have been written after the checkpoint, in steps that need not turn out the same again.
+        record = self._read_record() if self._restored else None
+        if record is not None and record["checksums"] != self._earlier_file and record["best"] != self.best:
+            self.best = step, value = record["best"]
+            logger.info(f"{self.filename} is from step {step}, and stays until its {value:.5g} is beaten.")
+
+    def _read_record(self) -> dict[str, Any] | None:
+        """What the file says of itself, if anything. Without a usable file, `best` is dropped."""
+        prefix = self._folder / self.filename
+        try:
+            if not store.files_of(prefix):
+                raise ValueError("it is missing")
+            record = store.read_checked(prefix)
+            if record is not None and record.get("goal") != (self.monitor_stat, self.reverse):
+                raise ValueError("it was chosen by another measure")
+        except ValueError as error:
+            if self.best is not None:
+                logger.warning(f"The next {self.monitor_stat} counts as the best, since {prefix} is unusable: {error}.")
+            self.best = record = None
+        return record
 
     def _trigger_step(self) -> None:
         if self.local_step != self.trainer.steps_per_epoch - 1 and self.trainer.monitors._knows(self.monitor_stat):
@@ -152,19 +187,20 @@ class MinSaver(_Saver):
         prefix = self._folder / self.filename
         if self._writer.is_worth_saving(self.trainer.sess, prefix.name):
             if self.best is None:
-                self.trainer._set_aside(store.files_of(prefix), "they are from an earlier run")
-            self._writer.write(self.trainer.sess, prefix)
-            self.best = (self.global_step, value)
+                self.trainer._set_aside(store.files_of(prefix), "they are from an earlier run, or were damaged")
+            best = (self.global_step, value)
+            self._writer.write(self.trainer.sess, prefix, {"goal": (self.monitor_stat, self.reverse), "best": best})
+            self.best, self._earlier_file = best, None
             logger.info(f"Saved {prefix}: the best {self.monitor_stat} so far, {value:.5g}")
 
     def _state_key(self) -> str:
         return f"{type(self).__name__}({self.monitor_stat}, {self.filename})"
 
     def _save_state(self) -> Any:
-        return {"best": self.best}
+        return {"best": self.best, "earlier_file": self._earlier_file}
 
     def _load_state(self, state: Any) -> None:
-        self.best, self._restored = state["best"], True
+        self.best, self._earlier_file, self._restored = state["best"], state.get("earlier_file"), True
 
 
 class MaxSaver(MinSaver):

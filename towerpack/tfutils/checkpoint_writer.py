@@ -19,6 +19,7 @@ class CheckpointWriter:
     def __init__(self, variables: Sequence[tf.Variable]):
         self._trainable = {variable.op.name for variable in tf.compat.v1.trainable_variables()}
         self._never_finite: set[str] = set()
+        self._first_refused: str | None = None  # since the last save
         with tf.name_scope("checkpoint"):
             self._saver = tf.compat.v1.train.Saver(list(variables), max_to_keep=None)
             self._finite = {
@@ -41,7 +42,17 @@ class CheckpointWriter:
         broken = self._non_finite(session)
         if broken:
             logger.error(f"Not saving {name}: NaN or infinity in {list_names(broken, 5)}. Earlier checkpoints stand.")
+        self._first_refused = (self._first_refused or name) if broken else None
         return not broken
+
+    def raise_if_unsaved(self, session: tf.compat.v1.Session) -> None:
+        """Raise FloatingPointError if the latest save was refused, and the variables have not recovered."""
+        if self._first_refused is not None and (broken := self._non_finite(session)):
+            raise FloatingPointError(
+                f"the run ended with NaN or infinity in {list_names(broken, 5)}, so {self._first_refused} was not "
+                "saved, nor anything after it. Earlier checkpoints stand; add StopOnNonFiniteCost() to find the step "
+                "and the term, or lower the learning rate"
+            )
 
     def write(
         self,
