@@ -6,8 +6,8 @@ from typing import Any
 
 from towerpack.tfutils.graph_walk import VARIABLE_OPS, in_running_order, needed_ops, variable_writers
 from towerpack.tfutils.private_api import copy_op
-from towerpack.train.compiled.op_support import describe
-from towerpack.train.compiled.step_graph import RuledOut, StepGraph
+from towerpack.train.compiled.rehearsal import Rehearsal
+from towerpack.train.compiled.step_graph import StepGraph
 import tensorflow as tf
 
 
@@ -25,21 +25,24 @@ class FetchSplitter:
     """An op runs late if it writes a variable, or needs a write to have happened. All others see the old weights.
 
     One that waits for a write of the step's own is copied without that wait, or fetching it would write twice.
+    One that needs a variable as it is in the middle of the step is rehearsed, and counts as early.
     """
 
     def __init__(self, step: StepGraph):
         self._step = step
         self._compiled = step.plain_ops - needed_ops(step.inputs)
+        self._writers = variable_writers(self._compiled)
         self._written_before: dict[tf.Operation, frozenset[str]] = {}
+        self._writers_before: dict[tf.Operation, frozenset[tf.Operation]] = {}
         self._late: set[tf.Operation] = set()
-        self._lost: set[tf.Operation] = set()  # the step's writes, and ops that take their results
+        self._rehearsed: set[tf.Operation] = set()
+        self._rehearsal = Rehearsal(self._written_before)
         self._copies: dict[tf.Operation, tf.Operation] = {}
 
     def is_part_of_step(self, element: Any) -> bool:
         return getattr(element, "op", element) in self._compiled
 
     def split(self, elements: Sequence[Any]) -> SplitFetches:
-        """Raises RuledOut for the result of one of the step's writes."""
         elements = [one for one in elements if not (isinstance(one, tf.Operation) and one in self._compiled)]
         for op in in_running_order(needed_ops(elements) - self._written_before.keys()):
             self._classify(op)
@@ -48,8 +51,6 @@ class FetchSplitter:
         while pending:
             element, is_carried = pending.pop()
             op = getattr(element, "op", element)
-            if op in self._lost:
-                raise RuledOut(f"a callback fetches the result of {describe(op)}, which is part of the update")
             if op not in self._late:
                 split.early[element.name] = self._stand_in(element)
                 if is_carried and op is not element and element.name not in split.carried:
@@ -65,16 +66,18 @@ class FetchSplitter:
 
     def _classify(self, op: tf.Operation) -> None:
         sources = [tensor.op for tensor in op.inputs]
-        upstream = frozenset().union(*(self._written_before.get(one, ()) for one in (*sources, *op.control_inputs)))
+        earlier = (*sources, *op.control_inputs)
+        upstream = frozenset().union(*(self._written_before.get(one, ()) for one in earlier))
+        writers = frozenset().union(*(self._writers_before.get(one, ()) for one in earlier))
         writes = variable_writers([op])
         self._written_before[op] = upstream.union(writes) if writes else upstream
-        if (writes and op in self._compiled) or not self._lost.isdisjoint(sources):
-            self._lost.add(op)
-            return
-        sees_a_write = any(source.name in upstream for source in sources if source.type in VARIABLE_OPS)
+        self._writers_before[op] = writers.union([op]) if writes else writers
+        variables = [source.name for source in sources if source.type in VARIABLE_OPS]
+        sees_a_write = not upstream.isdisjoint(variables)
         acts_after_one = upstream and op not in self._compiled and op.op_def.is_stateful and op.type != "ReadVariableOp"
         if writes or sees_a_write or acts_after_one or not self._late.isdisjoint([*sources, *self._kept_controls(op)]):
-            self._late.add(op)
+            sees_the_end = all(writers.issuperset(self._writers.get(name, ())) for name in variables)
+            (self._rehearsed if op in self._compiled and not sees_the_end else self._late).add(op)
 
     def _kept_controls(self, op: tf.Operation) -> list[tf.Operation]:
         return [one for one in op.control_inputs if one not in self._compiled]
@@ -84,7 +87,9 @@ class FetchSplitter:
         pending, wanted = [op], set()
         while pending:
             one = pending.pop()
-            if self._written_before[one] and one not in self._copies and one not in wanted:
+            if one in self._rehearsed:
+                self._copies[one] = self._rehearsal.copy_of(one)
+            elif self._written_before[one] and one not in self._copies and one not in wanted:
                 wanted.add(one)
                 pending += [*(tensor.op for tensor in one.inputs), *self._kept_controls(one)]
         for one in in_running_order(wanted):

@@ -8,6 +8,7 @@ from towerpack.tfutils.summary_ops import MOVING_SUMMARY_OPS_KEY
 from towerpack.train.compiled.functions import Functions
 from towerpack.train.compiled.guards import is_assertion
 from towerpack.train.compiled.op_support import describe, find_obstacle
+from towerpack.train.compiled.random_draws import draw_inputs, is_redrawn
 import tensorflow as tf
 
 _MOST_SCALARS = 128
@@ -43,7 +44,6 @@ class StepGraph:
             self._divide()
         inside = set(self.ops)
         self.costs = [cost for cost in costs if cost.op in inside]
-        self._refuse_results_of_writes()
         self._refuse_unrepeatable_messages(inside)
         averages = map(self.graph.as_graph_element, self.graph.get_collection(MOVING_SUMMARY_OPS_KEY))
         #: What the compiled step reports, so that the commonest fetches cost nothing.
@@ -72,13 +72,6 @@ class StepGraph:
         self.handles = {op.name: op.outputs[0] for op in self.ops if op.type == "VarHandleOp"}
         self.written = set(variable_writers(inside))
 
-    def _refuse_results_of_writes(self) -> None:
-        """A fetch is computed beside the compiled step, which is impossible if that would repeat a write."""
-        for writers in variable_writers(needed_ops(self.costs)).values():
-            for op in writers:
-                if any(user.type != "Identity" or user.outputs[0].consumers() for user in _users(op)):
-                    raise RuledOut(f"the step has {describe(op)}, which both writes a variable and gives a result")
-
     def _refuse_unrepeatable_messages(self, inside: set[tf.Operation]) -> None:
         """An assertion's message is made only by the plain step that follows a failed guard, from the same inputs."""
         parts = [tensor for op in self.ops if is_assertion(op) for tensor in list(op.inputs)[1:]]
@@ -88,11 +81,9 @@ class StepGraph:
 
 
 def compiled_inputs(op: tf.Operation) -> list[tf.Tensor]:
+    if is_redrawn(op):
+        return draw_inputs(op)
     return [op.inputs[0]] if is_assertion(op) else list(op.inputs)
-
-
-def _users(op: tf.Operation) -> list[tf.Operation]:
-    return [user for output in op.outputs for user in output.consumers()]
 
 
 def _scalars_behind(ends: Iterable[tf.Tensor | tf.Operation], inside: set[tf.Operation]) -> list[tf.Tensor]:
