@@ -346,3 +346,17 @@ def test_a_setter_on_a_stage_acts_on_the_very_next_batch():
     setter = tp.ScheduledHyperParamSetter(tp.ObjAttrParam(source, "value"), [(1, 5), (2, 7)])
     train(dataflow=tp.MapData(source, list), callbacks=[setter, fetch], steps_per_epoch=2, max_epoch=3)
     assert [batch[0, 0] for batch in fetch.seen] == [0, 0, 5, 5, 7, 7]
+
+
+def test_no_op_changes_once_the_session_has_seen_it():
+    """TensorFlow would print an alarming warning."""
+
+    class Noting(tp.NewSessionCreator):
+        def create_session(self):
+            session = super().create_session()
+            seen.update((op, op.node_def) for op in session.graph.get_operations())
+            return session
+
+    seen = {}
+    train(Net(lambda x: tp.BatchNorm("bn", x)), tp.SyncMultiGPUTrainerReplicated(2), session_creator=Noting())
+    assert seen and [op.name for op, definition in seen.items() if op.node_def != definition] == []

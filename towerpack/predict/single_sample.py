@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from towerpack.tfutils.graph_walk import needed_ops
+from towerpack.tfutils.private_api import group_unmarked
 from towerpack.tfutils.single_sample import can_run_in_3d, cpu_is_affected, in_3d
 import tensorflow as tf
 
@@ -22,7 +23,8 @@ def copy_with_3d_convolutions(feeds: Sequence[tf.Tensor], fetches: Sequence[tf.T
             if not (follows_copy or can_run_in_3d(op)):
                 continue
             inputs = [tensors.get(tensor.name, tensor) for tensor in op.inputs]
-            with graph.device(op.device), graph.control_dependencies([ops.get(c, c) for c in op.control_inputs]):
+            controls = [ops.get(earlier, earlier) for earlier in op.control_inputs]
+            with graph.device(op.device), graph.control_dependencies(controls and [group_unmarked(controls)]):
                 ops[op] = in_3d(op, *inputs).op if can_run_in_3d(op) else _copy(op, inputs)
             for old, new in zip(op.outputs, ops[op].outputs, strict=True):
                 if old.name not in fed:

@@ -71,6 +71,15 @@ def add_control_input(op: tf.Operation, earlier: tf.Operation) -> None:
     op._add_control_input(earlier)
 
 
+def group_unmarked(elements: Any) -> tf.Operation:
+    """`tf.group` for ops that a session has seen. That one marks them, and TensorFlow then warns of the change."""
+    group = tf.no_op()
+    for element in tf.nest.flatten(elements):
+        element = group.graph.as_graph_element(getattr(element, "op", element))
+        add_control_input(group, getattr(element, "op", element))
+    return group
+
+
 def is_stateful_type(kind: str) -> bool:
     """An unknown type, such as a function's name, counts as stateful."""
     definition = op_def_registry.get(kind)
