@@ -148,8 +148,6 @@ class Namer:
             for frame, line in frames
             if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("towerpack", "keras", "tensorflow")
         )
-        if getattr(self._tower, "_was_asked_mode", True):
-            self.numbering.unsure.add(name)
 
 
 def _valid(name: str) -> str:

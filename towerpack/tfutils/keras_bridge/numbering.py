@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from towerpack.utils import logger
 import tensorflow as tf
 
 _NUMBERINGS = ("Keras numberings",)
@@ -25,8 +24,6 @@ class Numbering:
     is_training: bool
     #: The names that depend on their order, by what they have in common: {'dense': {'dense': site, 'dense_1': site}}.
     series: dict[str, dict[str, Site]] = field(default_factory=dict)
-    #: Those given once the tower function may have known its mode, and so may have skipped a layer.
-    unsure: set[str] = field(default_factory=set)
     #: All its names that have weights or may get some.
     taken: set[str] = field(default_factory=set)
     #: The weights that it read.
@@ -80,9 +77,6 @@ def check_weights(graph: tf.Graph, source: str, weights: Collection[str], shape_
     for tower in towers:
         for _, last, later in tower.doubts(weights, shape_of):
             found = f"the weights from {source} have a Keras layer {later!r} that the model lacks"
-            if last not in tower.unsure:
-                logger.warning(f"{found}; that is right only if it came after the model's {last!r} in training")
-                continue
             left_over = sorted(later + part for part in _by_holder(weights)[later])
             raise ValueError(
                 f"{found}, and the model's {last!r} may be that layer. Layers without a name are numbered in order, "
