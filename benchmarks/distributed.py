@@ -15,10 +15,11 @@ from benchmarks.turns import Contender, Turns, race
 from towerpack.cli.local_ranks import _free_ports
 
 _WORK, _STEPS = WORK["convnet"], 12
+_CORE = "BENCHMARK_CORE"
 
 
 def _hold_to_one_core() -> None:
-    rank = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
+    rank = int(os.environ.get(_CORE) or json.loads(os.environ["TF_CONFIG"])["task"]["index"])
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, [cores[rank % len(cores)]])
 
@@ -64,13 +65,17 @@ def run_strategy(turns: Turns) -> None:
     turns.repeat(run_epoch, _WORK.batch * _STEPS)
 
 
+def _gpu_for(rank: int) -> str:
+    return str(rank) if len(gpus()) > 1 else ""
+
+
 def _envs(ports: list[int]) -> list[dict[str, str]]:
     """For each rank its place in the cluster, and a GPU of its own if there are two."""
     cluster = {"worker": [f"127.0.0.1:{port}" for port in ports]}
     return [
         {
             "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}}),
-            "CUDA_VISIBLE_DEVICES": str(rank) if len(gpus()) > 1 else "",
+            "CUDA_VISIBLE_DEVICES": _gpu_for(rank),
         }
         for rank in range(len(ports))
     ]
@@ -78,11 +83,15 @@ def _envs(ports: list[int]) -> list[dict[str, str]]:
 
 def main() -> None:
     args = make_parser(__doc__).parse_args()
-    ports = _free_ports(5)
+    ports = _free_ports(7)
+    # Busy cores slow each other, so this shows what is left to lose by communicating.
+    places = [{_CORE: str(core), "CUDA_VISIBLE_DEVICES": _gpu_for(core)} for core in range(2)]
+    apart = [_envs([port])[0] | place for port, place in zip(ports[5:], places, strict=True)]
     field = [
         Contender("towerpack, 2 ranks", run_towerpack, envs=_envs(ports[:2])),
         Contender("towerpack, 1 rank", run_towerpack, envs=_envs(ports[2:3])),
-        Contender("MultiWorkerMirroredStrategy, 2 ranks", run_strategy, envs=_envs(ports[3:])),
+        Contender("towerpack, 2 separate runs", run_towerpack, envs=apart),
+        Contender("MultiWorkerMirroredStrategy, 2 ranks", run_strategy, envs=_envs(ports[3:5])),
     ]
     # A turn is one epoch: by their own clocks, two ranks might not agree when it is over.
     show(f"{_WORK.title}, on ranks", "samples/s", race(chosen(field, args.only), args.rounds, seconds=0))

@@ -1,6 +1,6 @@
 """Kills a run again and again with SIGKILL, and checks that it loses nothing and ends like an unbroken run.
 
-python -m benchmarks.kills [--kills 50]
+python -m benchmarks.kills [--kills 50] [--jit on]
 """
 
 import argparse
@@ -35,7 +35,7 @@ class Model(tp.ModelDesc):
         return tf.compat.v1.train.AdamOptimizer()
 
 
-def train(folder: Path, epochs: int, started: Any) -> None:
+def train(folder: Path, epochs: int, jit: str, started: Any) -> None:
     """Saves at every step, so that most kills land in a save."""
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     tp.logger.set_logger_dir(folder)
@@ -48,14 +48,15 @@ def train(folder: Path, epochs: int, started: Any) -> None:
         callbacks=[announce, tp.PeriodicTrigger(tp.ModelSaver(max_to_keep=2), every_k_steps=1)],
         max_epoch=epochs,
         seed=0,
+        jit=jit,
     )
     tp.launch_train_with_config(config, tp.SimpleTrainer())
 
 
-def launch(folder: Path, epochs: int, kill_after: float | None = None) -> None:
+def launch(folder: Path, epochs: int, jit: str, kill_after: float | None = None) -> None:
     # Forked, since this process has imported TensorFlow but not started it.
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.get_context("fork").Process(target=train, args=(folder, epochs, sender))
+    process = multiprocessing.get_context("fork").Process(target=train, args=(folder, epochs, jit, sender))
     process.start()
     sender.close()
     try:
@@ -85,15 +86,17 @@ def check_log(log: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
-    kills, rng, in_a_save = parser.parse_args().kills, random.Random(0), 0
+    parser.add_argument("--jit", choices=["on", "off"], default="off")
+    args = parser.parse_args()
+    kills, rng, in_a_save = args.kills, random.Random(0), 0
     with tempfile.TemporaryDirectory() as scratch:
         killed, whole = Path(scratch, "killed"), Path(scratch, "whole")
         for _ in range(kills):
-            launch(killed, 9999, kill_after=rng.uniform(0, 0.15))
+            launch(killed, 9999, args.jit, kill_after=rng.uniform(0, 0.15))
             in_a_save += any(killed.glob(".writing-*")) or any(killed.glob(".committed-*"))
             epochs = len(json.loads((killed / "stat.json").read_text())) + 2
-        launch(killed, epochs)
-        launch(whole, epochs)
+        launch(killed, epochs, args.jit)
+        launch(whole, epochs, args.jit)
         check_log((killed / "log.log").read_text())
         ours, expected = tp.load_checkpoint_vars(killed), tp.load_checkpoint_vars(whole)
         if any(ours[name].tobytes() != value.tobytes() for name, value in expected.items()):
