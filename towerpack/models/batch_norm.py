@@ -85,7 +85,7 @@ def BatchNorm(
             y, *moments = _normalize_over_towers(x, axis, gain, offset, epsilon)
         else:
             y, *moments = _normalize_by_batch(x, axis, gain, offset, epsilon, virtual_batch_size)
-        updates = _update_moving_averages(stored, moments, momentum, ema_update)
+        updates = _update_moving_averages(stored, moments, momentum, ema_update, x)
     else:
         y = _normalize_by_averages(x, axis, gain, offset, tf.cast(mean, dtype), tf.cast(variance, dtype), epsilon)
     with tf.control_dependencies(updates):
@@ -180,7 +180,7 @@ def _normalize_by_averages(
 
 
 def _update_moving_averages(
-    averages: list[tf.Variable], values: list[tf.Tensor], momentum: Any, ema_update: str
+    averages: list[tf.Variable], values: list[tf.Tensor], momentum: Any, ema_update: str, batch: tf.Tensor
 ) -> list[tf.Operation]:
     """Build the updates, where this tower makes any, and return those that the output must wait for."""
     tower = get_current_tower_context()
@@ -193,14 +193,17 @@ def _update_moving_averages(
         )
     collected = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.UPDATE_OPS)
     internal = ema_update == "internal" or (ema_update == "default" and tf.inside_function())
+    dtype = averages[0].dtype.base_dtype
+    rate = tf.cast(1 - momentum, dtype) if tf.is_tensor(momentum) else tf.constant(1.0 - momentum, dtype)
+    if not batch.shape.num_elements():  # the statistics of an empty batch are NaN, and must not count
+        rate = tf.where(tf.size(batch, tf.int64) > 0, rate, tf.constant(0, dtype))
     updates = []
     for average, value in zip(averages, values, strict=True):
         # A layer that is used twice updates in turn; at once, the result would depend on the threads' timing.
         earlier = [] if internal else [op for op in collected if _writes_to(op, average)]
         with tf.control_dependencies(earlier):
-            rate = tf.cast(1 - momentum, average.dtype) if tf.is_tensor(momentum) else 1.0 - momentum
             old = average.read_value()
-            step = (old - unless_overflowed(tf.cast(value, average.dtype), old)) * rate
+            step = tf.math.multiply_no_nan(old - unless_overflowed(tf.cast(value, dtype), old), rate)
             updates.append(average.assign_sub(step, name="AssignMovingAvg", read_value=False))
     if internal:
         return updates

@@ -1,4 +1,4 @@
-"""Cheaper ways to TensorFlow's own gradients, equal to them but for rounding."""
+"""Cheaper ways to TensorFlow's own gradients, equal to them but for rounding, and a check for one that aborts."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -11,6 +11,7 @@ from towerpack.tfutils.conv_gradients import (
 from towerpack.tfutils.op_rewriting import rewriting_ops
 from towerpack.tfutils.private_api import is_conditional
 from towerpack.tfutils.single_sample import cpu_is_affected, runs_on_cpu
+from towerpack.utils import onednn
 import tensorflow as tf
 
 # The fewest channels, in and out, at which each way beats oneDNN's kernel for CPUs without AVX-512.
@@ -22,6 +23,22 @@ _MOST_ELEMENTS = 8_000_000  # of a convolution's input or output, which keeps th
 def fast_gradients() -> AbstractContextManager[None]:
     """Gradients that are built in the block take the cheaper ways."""
     return rewriting_ops(frozenset(_RULES), lambda op: _RULES[op.type](op))
+
+
+def _unless_empty(op: tf.Operation) -> list[tf.Tensor] | None:
+    """oneDNN's gradient of a max pooling aborts the process on an empty tensor; this makes it an error."""
+    x, pooled, dy = op.inputs
+    is_by_onednn = pooled.op.type in ("MaxPool", "MaxPool3D") and x.dtype in (tf.float32, tf.bfloat16)
+    if pooled.shape.num_elements() or not is_by_onednn or onednn.setting().lower() in ("0", "false"):
+        return None
+    if not runs_on_cpu(op):
+        return None
+    message = (
+        f"the max pooling {pooled.op.name} got an empty batch, for which oneDNN has no gradient; "
+        "leave empty batches out of the dataflow, pad the tensor with a row, or set TF_ENABLE_ONEDNN_OPTS=0"
+    )
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.size(dy, tf.int64) > 0, data=[message])]):
+        return [_again(op, [x, pooled, tf.identity(dy)])]
 
 
 def _relu_before_unpooling(op: tf.Operation) -> list[tf.Tensor] | None:
@@ -107,6 +124,8 @@ def _again(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
 
 
 _RULES = {
+    "MaxPoolGrad": _unless_empty,
+    "MaxPool3DGrad": _unless_empty,
     "ReluGrad": _relu_before_unpooling,
     "BiasAddGrad": _bias_before_unpooling,
     "Conv2DBackpropFilter": _filter_gradient,
