@@ -41,6 +41,7 @@ HOOKS = {
     "ImageAugmentor": "_init _rand_range _get_augment_params _augment _augment_coords _augment_mask",
     "Inferencer": "_before_inference _get_fetches _on_fetches _after_inference",
     "InputSource": "_setup _get_input_tensors _get_callbacks _reset_state _size",
+    "PredictorBase": "_do_call",
     "SessionInit": "_setup_graph _run_init",
     "SingleCostTrainer": "_setup_graph",
 }

@@ -99,6 +99,8 @@ def test_plot(command):
         (["stats", RUN, "--plot", "stat.json"], "must end in .png"),
         (["stats", RUN / "checkpoint"], "line 1, column 1"),
         (["inspect", "."], "holds no checkpoint"),
+        (["stats", RUN.parent], f"runs in it: '{RUN}'"),
+        (["inspect", RUN.parent], f"runs in it: '{RUN}'"),
         (["inspect", RUN, "fc/W"], "did you mean 'fc0/W'"),
         (["convert", RUN, "w.h5"], "must end in .npz"),
     ],

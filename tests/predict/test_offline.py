@@ -15,10 +15,12 @@ from tests.predict.recorded import (
 )
 from towerpack.predict import (
     DataParallelOfflinePredictor,
+    ModelExporter,
     MultiTowerOfflinePredictor,
     OfflinePredictor,
     OnlinePredictor,
     PredictConfig,
+    SimpleDatasetPredictor,
 )
 from towerpack.tfutils.sessinit import SessionInit
 from towerpack.tfutils.varmanip import SessionUpdate
@@ -36,6 +38,19 @@ def test_tensorpacks_weights_give_its_logits(weights):
         assert_logits(OfflinePredictor(classifier_config(SAMPLES / weights))(IMAGES)[0])
     assert not warnings
     assert tf.executing_eagerly()
+
+
+@pytest.mark.parametrize("make", [OfflinePredictor, ModelExporter, lambda config: SimpleDatasetPredictor(config, [])])
+def test_a_path_is_no_config(make):
+    with pytest.raises(TypeError, match="expected a PredictConfig, not 'train_log/run'"):
+        make("train_log/run")
+
+
+def test_a_missing_batch_axis_is_named(predictor):
+    with pytest.raises(ValueError, match="lacks the batch axis"):
+        predictor(IMAGES[0])
+    with pytest.raises(ValueError, match=r"with shape \(3,\)$"):
+        predictor(IMAGES.ravel()[:3])
 
 
 def test_threads_get_their_own_answers():

@@ -60,7 +60,7 @@ class Callback:
         """After each step."""
 
     def _skippable_steps(self) -> float:
-        """How many of the next steps the three hooks above need not see; `math.inf` for any number.
+        """How many of the next steps `_before_run`, `_after_run` and `_trigger_step` need not see, up to `math.inf`.
 
         Compiled steps that every callback can skip run in one call. The hooks may be called all the same, and always
         are for an epoch's last step. A subclass that overrides more than the epoch and training hooks starts from 0.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from towerpack.predict.config import PredictConfig
+from towerpack.predict.config import PredictConfig, check_config
 from towerpack.tfutils.graph_walk import needed_ops
 from towerpack.tfutils.load_report import gathering_reports
 from towerpack.tfutils.sessinit import ChainInit, JustCurrentSession, SessionInit, SmartInit
@@ -24,6 +24,7 @@ class Tower(NamedTuple):
 
 
 def graph_for(config: PredictConfig) -> tf.Graph:
+    check_config(config)
     return tf.Graph() if config.create_graph or tf.executing_eagerly() else tf.compat.v1.get_default_graph()
 
 

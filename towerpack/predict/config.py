@@ -60,6 +60,15 @@ class PredictConfig:
         self.require_weights = require_weights
 
 
+def check_config(config: Any) -> PredictConfig:
+    if not isinstance(config, PredictConfig):
+        raise TypeError(
+            f"expected a PredictConfig, not {config!r:.200}; make one with PredictConfig(model=..., session_init=PATH, "
+            "input_names=[...], output_names=[...])"
+        )
+    return config
+
+
 def _tower_func(model: Any, tower_func: Any, input_signature: Any) -> TowerFunc:
     if model is not None:
         if not isinstance(model, ModelDescBase):

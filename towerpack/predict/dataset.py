@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from towerpack.predict.config import PredictConfig
+from towerpack.predict.config import PredictConfig, check_config
 from towerpack.predict.offline import MultiTowerOfflinePredictor, OfflinePredictor
 from towerpack.tfutils.devices import count_gpus
 from towerpack.utils.argtools import aliases
@@ -21,7 +21,7 @@ class DatasetPredictorBase:
     """
 
     def __init__(self, config: PredictConfig, dataset: Iterable[Any]) -> None:
-        self.config = config
+        self.config = check_config(config)
         self.dataset = dataset
         # Before the session starts TensorFlow's runtime, while workers can still be forked.
         if hasattr(dataset, "reset_state"):

@@ -10,7 +10,7 @@ import numpy as np
 
 from towerpack.predict import export_formats as formats
 from towerpack.predict.building import build_tower, open_session
-from towerpack.predict.config import PredictConfig
+from towerpack.predict.config import PredictConfig, check_config
 from towerpack.predict.export_check import check_export
 from towerpack.predict.online import OnlinePredictor
 from towerpack.tfutils.graph_walk import needed_ops
@@ -30,7 +30,7 @@ class ModelExporter:
     """
 
     def __init__(self, config: PredictConfig) -> None:
-        self.config = config
+        self.config = check_config(config)
 
     def export_serving(
         self,

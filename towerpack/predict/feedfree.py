@@ -6,7 +6,7 @@ from typing import Any
 
 from towerpack.input_source import InputSource, PlaceholderInput, StepRunner
 from towerpack.predict.building import Tower, graph_for, open_session
-from towerpack.predict.config import PredictConfig
+from towerpack.predict.config import PredictConfig, check_config
 from towerpack.predict.offline import Closing
 from towerpack.predict.online import PredictorBase, own_copies
 from towerpack.predict.single_sample import copy_with_3d_convolutions, needs_3d_convolutions
@@ -22,7 +22,7 @@ class FeedfreePredictor(PredictorBase, Closing):
     def __init__(self, config: PredictConfig, input_source: InputSource) -> None:
         if not isinstance(input_source, InputSource) or isinstance(input_source, PlaceholderInput):
             raise TypeError(f"FeedfreePredictor needs an input source with data, like QueueInput(ds): {input_source!r}")
-        if config.return_input:
+        if check_config(config).return_input:
             raise ValueError("FeedfreePredictor does not support return_input; add the inputs to output_names instead")
         self._lock = threading.Lock()
         self._stop_input = weakref.finalize(self, input_source.stop)

@@ -57,7 +57,8 @@ def make_converter(spec: tf.TensorSpec, owner: str) -> Callable[[Any], np.ndarra
         array = value if type(value) is np.ndarray else _as_array(value, dtype, expected)
         if array.shape != last_good_shape:
             if shape is not None and not _fits(array.shape, shape):
-                raise InputMismatchError(expected, _describe(array))
+                is_one_sample = shape[:1] == (None,) and _fits(array.shape, shape[1:])
+                raise InputMismatchError(expected, _describe(array) + ", which lacks the batch axis" * is_one_sample)
             last_good_shape = array.shape
         if array.dtype == dtype and dtype.kind != "O":
             return array

@@ -30,7 +30,7 @@ GradsAndVars = list[tuple[Any, tf.Variable]]
 
 
 class GradientProcessor(ABC):
-    """The base class. A subclass implements `_process`."""
+    """Changes gradients before they are applied. A subclass implements `_process`."""
 
     def process(self, grads: Iterable[tuple[Any, tf.Variable]]) -> GradsAndVars:
         """The processed (gradient, variable) pairs, built in a name scope named after the class."""

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from towerpack.utils.fs import StrPath, read_text
-from towerpack.utils.names import suggest
+from towerpack.utils.names import runs_inside, suggest
 
 _PART_SUFFIX = re.compile(r"\.(index|meta|state\.npz|data-\d{5}-of-\d{5})$")
 _LATEST = re.compile(r'^\s*model_checkpoint_path\s*:\s*(["\'])(.*)\1', re.MULTILINE)
@@ -58,7 +58,10 @@ def _latest_in(folder: Path) -> Path:
         return folder / names[0]
     if names:
         raise ValueError(f"{folder} holds several checkpoints and no `checkpoint` file; name one of {names}")
-    raise FileNotFoundError(f"{folder} holds no checkpoint (no *.index file); give a run folder or a weights file")
+    raise FileNotFoundError(
+        f"{folder} holds no checkpoint (no *.index file); give a weights file or a run folder"
+        + runs_inside(folder, "*.index")
+    )
 
 
 def _named_by(state_file: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 _MOST_LISTED = 12
 
@@ -16,6 +17,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if near:
         return f"did you mean {' or '.join(map(repr, near))}?"
     return f"known: {list_names(names)}"
+
+
+def runs_inside(folder: Path, pattern: str) -> str:
+    """For a folder that was taken for a run: ' (runs in it: ...)', if subfolders have files that match."""
+    runs = sorted({str(path.parent) for path in folder.glob(f"*/{pattern}")})
+    return f" (runs in it: {list_names(runs, 5)})" if runs else ""
 
 
 def list_names(names: Iterable[str], most: int = _MOST_LISTED) -> str:

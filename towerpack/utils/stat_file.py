@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from towerpack.utils.fs import read_text
+from towerpack.utils.names import runs_inside
 
 __all__ = ["read_stats"]
 
@@ -33,7 +34,8 @@ def _find_stat_file(path: str | os.PathLike[str]) -> Path:
     for name in _FILE_NAMES:
         if (path / name).is_file():
             return path / name
-    raise FileNotFoundError(f"{path} holds neither stat.json nor stats.json; give the folder of a run")
+    runs = runs_inside(path, "stat*.json")
+    raise FileNotFoundError(f"{path} holds neither stat.json nor stats.json; give the folder of a run{runs}")
 
 
 def read_stats(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
