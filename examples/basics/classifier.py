@@ -66,7 +66,9 @@ def main() -> None:
     parser.add_argument("--resume", action="store_true", help="continue from the newest checkpoint in the folder")
     args = parser.parse_args()
 
-    tp.logger.set_logger_dir(args.logdir or f"train_log/{'fashion-mnist' if args.fashion_mnist else 'digits'}")
+    folder = args.logdir or f"train_log/{'fashion-mnist' if args.fashion_mnist else 'digits'}"
+    # A fresh run in the default folder renames the last one, so TensorBoard shows them side by side.
+    tp.logger.set_logger_dir(folder, action=None if args.resume or args.logdir else "b")
     if args.fashion_mnist:
         train: tp.DataFlow = tp.dataset.FashionMnist("train", dir=args.data_dir)
         test: tp.DataFlow = tp.dataset.FashionMnist("test", shuffle=False, dir=args.data_dir)
@@ -85,4 +87,8 @@ def main() -> None:
         max_epoch=args.epochs,
         seed=args.seed,
     )
-    tp.launch_train_with_config(config, tp.SyncMultiGPUTrainerReplicated(args.towers))
+    try:
+        tp.launch_train_with_config(config, tp.SyncMultiGPUTrainerReplicated(args.towers))
+    except KeyboardInterrupt:
+        parser.exit(130, f"To continue, run `{parser.prog} --resume` with the same options.\n")
+    tp.logger.info(f"For the results, run `towerpack stats {folder}` or `tensorboard --logdir {folder}`.")

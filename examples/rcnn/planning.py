@@ -100,7 +100,15 @@ def _resumed(request: Request, old: Run, checkpoint: Path | None, read: Callable
         )
     config = changed(old.config, chosen, folder)
     source = _absolute(train or old.train)
-    data = read(source, need_masks=config.heads.masks)
+    try:
+        data = read(source, need_masks=config.heads.masks)
+    except UsageError as error:
+        if source == old.train:
+            raise
+        # Most likely a new run is meant, which the old one's settings would not bind.
+        raise UsageError(
+            f"{folder} holds a run on {old.train}; for a new run, give another --logdir. To resume: {error}"
+        ) from None
     if set(data.class_names) != set(config.class_names):
         raise UsageError(f"{folder} holds a run with other classes than {source}; {fine_tune}")
     data = with_classes(data, config.class_names)

@@ -131,6 +131,13 @@ def test_loading_explains_what_is_wrong(run, tmp_path, capsys):
         assert "cannot read" in refusal(capsys, "eval", "--load", run)
 
 
+def test_resuming_from_damaged_checkpoints_gets_one_line(run, capsys):
+    for path in run.glob("model-*.data-*"):
+        path.write_bytes(b"cut")
+    assert main(["train", "--logdir", str(run)]) == 2
+    assert "error: every checkpoint" in capsys.readouterr().err.splitlines()[-1]
+
+
 def test_every_setting_has_a_flag():
     for name, value in dataclasses.asdict(Settings()).items():
         words = [flag(name if value else f"no_{name}")] if isinstance(value, bool) else [f"{flag(name)}={value}"]

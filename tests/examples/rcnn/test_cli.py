@@ -153,6 +153,14 @@ def test_mistakes_are_named_and_change_nothing(trained, data, tmp_path, capsys, 
     assert before == {path: path.stat().st_mtime_ns for path in trained.iterdir()} and not places["NEW"].exists()
 
 
+def test_resuming_from_damaged_checkpoints_gets_one_line(trained, tmp_path, capsys):
+    folder = shutil.copytree(trained, tmp_path / "run")
+    for path in folder.glob("model-*.data-*"):
+        path.write_bytes(b"cut")
+    assert run("train", "--logdir", folder) == 2
+    assert "error: every checkpoint" in capsys.readouterr().err.splitlines()[-1]
+
+
 @pytest.mark.skipif(not COCO.exists(), reason="needs 50 images of COCO")
 def test_the_coco_preset_takes_steps(tmp_path):
     settings = [

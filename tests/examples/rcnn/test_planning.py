@@ -49,6 +49,15 @@ def test_the_same_command_or_the_folder_alone_gives_the_same_run(data, step):
         assert again.checkpoint == (Path(f"run/model-{step}") if step else None)
 
 
+def test_data_that_the_folders_run_cannot_use_points_to_another_folder(data):
+    leave_run("run", 5, train=data)
+    edit("run/config.json", lambda stored: stored["settings"].update({"heads.masks": True}))
+    boxes = shutil.copy(data, "data/boxes.json")
+    edit(boxes, lambda labels: [one.pop("segmentation") for one in labels["annotations"]])
+    with pytest.raises(UsageError, match="for a new run, give another --logdir.*masks are needed"):
+        plan("run", train=boxes)
+
+
 @pytest.mark.parametrize(
     ("settings", "val", "named"),
     [(["learning_rate=1"], None, "train.learning_rate is 1"), ([], "data/val.json", "the validation data")],
