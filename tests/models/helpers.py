@@ -39,10 +39,10 @@ def ops_of_type(*types):
 
 
 @contextlib.contextmanager
-def logged():
+def logged(level=logging.NOTSET):
     """The list of messages that towerpack logs in the block."""
     messages = []
-    handler = logging.Handler()
+    handler = logging.Handler(level)
     handler.emit = lambda record: messages.append(record.getMessage())
     logging.getLogger("towerpack").addHandler(handler)
     try:

@@ -1,11 +1,11 @@
 """A run that Tensorpack 0.11 trained, its model, and a smaller one."""
 
-import contextlib
 import logging
 from pathlib import Path
 
 import numpy as np
 
+from tests.models import helpers
 from towerpack.model_desc import ModelDescBase
 from towerpack.models import BNReLU, Conv2D, FullyConnected, MaxPooling
 from towerpack.predict import PredictConfig
@@ -51,14 +51,5 @@ def assert_logits(found, rows=slice(None)):
     np.testing.assert_allclose(found, LOGITS[rows], atol=1e-4)
 
 
-@contextlib.contextmanager
 def logged(level=logging.WARNING):
-    """The messages that towerpack logs inside the block."""
-    messages = []
-    handler = logging.Handler(level)
-    handler.emit = lambda record: messages.append(record.getMessage())
-    logging.getLogger("towerpack").addHandler(handler)
-    try:
-        yield messages
-    finally:
-        logging.getLogger("towerpack").removeHandler(handler)
+    return helpers.logged(level)
