@@ -204,6 +204,17 @@ def test_a_changed_set_up_carries_on_and_says_so(tmp_path, log, change, reason):
     assert reason in log.text
 
 
+def test_a_finished_run_says_that_it_trains_nothing(tmp_path, log):
+    for launches in range(2):
+        train(folder=tmp_path, resume=True, callbacks=[tp.ModelSaver()])
+        assert log.text.count("Nothing was trained, since the checkpoint has reached max_epoch=1") == launches
+
+
+def test_a_flow_is_not_taken_for_always_resume():
+    with pytest.raises(TypeError, match="dataflow= and the rest by keyword"):
+        tp.AutoResumeTrainConfig(batches(), model=Net())
+
+
 def test_a_changed_model_is_refused(tmp_path):
     train(folder=tmp_path, callbacks=[tp.ModelSaver()])
     with pytest.raises(ValueError, match="'bn/gamma'.*is not in it"):

@@ -106,6 +106,7 @@ class AutoResumeTrainConfig(TrainConfig):
     """
 
     def __init__(self, always_resume: bool = True, **kwargs: Any):
+        _check_type("always_resume", always_resume, int, "True or False (give dataflow= and the rest by keyword)")
         super().__init__(**kwargs)
         self.always_resume = always_resume
 

@@ -148,6 +148,11 @@ class Supervisor:
             return
         if self._loop.stop_request is None:
             logger.info(f"Training has finished, in {time.monotonic() - began:.1f} s.")
+            if self._trainer.is_resumed and self._loop.global_step == start["global_step"]:
+                logger.warning(
+                    f"Nothing was trained, since the checkpoint has reached max_epoch={self._loop.max_epoch}; "
+                    "raise that, or start afresh in another log folder."
+                )
             saved = [step_of(prefix.name) for prefix in self._trainer._checkpoints_written]
             if saved and self._loop.global_step not in saved:
                 logger.warning(f"The last step, {self._loop.global_step}, is in no checkpoint.")
