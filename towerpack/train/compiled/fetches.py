@@ -22,7 +22,7 @@ class SplitFetches:
 
 
 class FetchSplitter:
-    """An op runs late if it writes a variable, or needs a write to have happened. All others see the old weights.
+    """An op runs late if it changes a variable, or needs a write to have happened. All others see the old weights.
 
     One that waits for a write of the step's own is copied without that wait, or fetching it would write twice.
     One that needs a variable as it is in the middle of the step is rehearsed, and counts as early.
@@ -43,8 +43,15 @@ class FetchSplitter:
         return getattr(element, "op", element) in self._compiled
 
     def split(self, elements: Sequence[Any]) -> SplitFetches:
+        # By name, since `tf.debugging` wraps its ops.
+        elements = [self._step.graph.as_graph_element(one.name) for one in elements]
         elements = [one for one in elements if not (isinstance(one, tf.Operation) and one in self._compiled)]
-        for op in in_running_order(needed_ops(elements) - self._written_before.keys()):
+        needed = needed_ops(elements)
+        if reads := self._reads_to_rewrite(needed - self._compiled) - self._late:
+            self._late |= reads
+            self._written_before.clear()  # so that all that follows from them is classified and copied anew
+            self._copies.clear()
+        for op in in_running_order(needed - self._written_before.keys()):
             self._classify(op)
         split = SplitFetches()
         pending, seen = [(element, False) for element in elements], set()
@@ -64,6 +71,18 @@ class FetchSplitter:
                 pending += [(earlier, True) for earlier in (*values, *self._kept_controls(op))]
         return split
 
+    def _reads_to_rewrite(self, own: set[tf.Operation]) -> set[tf.Operation]:
+        """The reads behind a fetch's writes to the step's variables. Run early, they would undo the step's update."""
+        pending = [op for name, ops in variable_writers(own).items() if name in self._writers for op in ops]
+        behind = set(pending)
+        while pending:
+            for tensor in pending.pop().inputs:
+                if tensor.op not in behind and self._compiled.isdisjoint(tensor.consumers()):
+                    behind.add(tensor.op)
+                    pending.append(tensor.op)
+        reads = behind.difference(*self._writers.values())
+        return {op for op in reads if any(tensor.op.name in self._writers for tensor in op.inputs)}
+
     def _classify(self, op: tf.Operation) -> None:
         sources = [tensor.op for tensor in op.inputs]
         earlier = (*sources, *op.control_inputs)
@@ -77,7 +96,8 @@ class FetchSplitter:
         acts_after_one = upstream and op not in self._compiled and op.op_def.is_stateful and op.type != "ReadVariableOp"
         if writes or sees_a_write or acts_after_one or not self._late.isdisjoint([*sources, *self._kept_controls(op)]):
             sees_the_end = all(writers.issuperset(self._writers.get(name, ())) for name in variables)
-            (self._rehearsed if op in self._compiled and not sees_the_end else self._late).add(op)
+            is_rehearsed = op in self._compiled and not sees_the_end and op not in self._late
+            (self._rehearsed if is_rehearsed else self._late).add(op)
 
     def _kept_controls(self, op: tf.Operation) -> list[tf.Operation]:
         return [one for one in op.control_inputs if one not in self._compiled]

@@ -66,7 +66,7 @@ class StepGraph:
             else:
                 raise RuledOut(f"the step has {obstacle}")
         #: What XLA runs, each op after those that it needs.
-        self.ops = in_running_order(inside)
+        self.ops = _soonest_first(inside)
         #: Placeholders, and results of ops that XLA cannot run but that need no variable, such as an iterator's.
         self.inputs = [inputs[name] for name in sorted(inputs)]
         self.handles = {op.name: op.outputs[0] for op in self.ops if op.type == "VarHandleOp"}
@@ -84,6 +84,15 @@ def compiled_inputs(op: tf.Operation) -> list[tf.Tensor]:
     if is_redrawn(op):
         return draw_inputs(op)
     return [op.inputs[0]] if is_assertion(op) else list(op.inputs)
+
+
+def _soonest_first(ops: set[tf.Operation]) -> list[tf.Operation]:
+    """As a plain step runs them, near enough: a read that waits for nothing precedes a write that needs the batch."""
+    depths: dict[tf.Operation, int] = {}
+    for op in in_running_order(ops):
+        needs = (*(tensor.op for tensor in op.inputs), *op.control_inputs)
+        depths[op] = 1 + max((depths.get(one, 0) for one in needs), default=0)
+    return sorted(depths, key=depths.__getitem__)
 
 
 def _scalars_behind(ends: Iterable[tf.Tensor | tf.Operation], inside: set[tf.Operation]) -> list[tf.Tensor]:
