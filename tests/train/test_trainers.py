@@ -4,6 +4,7 @@ import pytest
 import towerpack as tp
 from tests.training import Fetch, Net, assert_same, batches, hooks, train, v1, values, weights
 from towerpack.tfutils import devices
+from towerpack.tfutils.graph_walk import needed_ops
 import tensorflow as tf
 
 SYNCHRONOUS = {
@@ -360,3 +361,18 @@ def test_no_op_changes_once_the_session_has_seen_it():
     seen = {}
     train(Net(lambda x: tp.BatchNorm("bn", x)), tp.SyncMultiGPUTrainerReplicated(2), session_creator=Noting())
     assert seen and [op.name for op, definition in seen.items() if op.node_def != definition] == []
+
+
+def test_an_update_op_waits_for_every_towers_read():
+    def counting(x):
+        count = v1.get_variable("count", initializer=0.0, trainable=False)
+        reads.append(count.read_value())
+        if tp.get_current_tower_context().is_main_training_tower:
+            v1.add_to_collection("update_ops", count.assign_add(1.0, read_value=False))
+        return x + reads[-1]
+
+    reads = []
+    fetch = Fetch(lambda trainer: reads)
+    trainer = train(Net(counting), tp.SyncMultiGPUTrainerParameterServer(2), callbacks=[fetch])
+    assert fetch.seen == [[step, step] for step in range(6)]
+    assert needed_ops(trainer.graph.get_collection("update_ops")) >= {read.op.inputs[0].op for read in reads}

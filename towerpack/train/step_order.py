@@ -1,10 +1,11 @@
 """Ordering a step, so that everything in it sees the weights from before the update."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from towerpack.tfutils.graph_walk import needed_ops
-from towerpack.tfutils.private_api import is_conditional
+from towerpack.tfutils.graph_walk import needed_ops, variable_writers
+from towerpack.tfutils.private_api import add_control_input, is_conditional
 import tensorflow as tf
 
 
@@ -31,4 +32,16 @@ def _is_plain_read(op: tf.Operation) -> bool:
 
 def with_update_ops(updates: Iterable[tf.Operation]) -> tf.Operation:
     """The weight updates together with UPDATE_OPS, which no choice of callbacks should be able to drop."""
-    return tf.group(list(updates), tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.UPDATE_OPS), name="train_op")
+    collected = tf.group(tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.UPDATE_OPS))
+    _write_after_reads(collected)
+    return tf.group(list(updates), collected, name="train_op")
+
+
+def _write_after_reads(updates: tf.Operation) -> None:
+    """Otherwise a tower would see a variable before or after another tower's update of it, by chance."""
+    for name, writers in variable_writers(needed_ops([updates])).items():
+        users = updates.graph.get_operation_by_name(name).outputs[0].consumers()
+        reads = [op for op in users if op.type == "ReadVariableOp" and _is_plain_read(op)]
+        for writer, read in itertools.product(writers, reads):
+            if not is_conditional(writer):
+                add_control_input(writer, read)
