@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from towerpack.tfutils.graph_walk import needed_ops
-from towerpack.tfutils.private_api import group_unmarked
+from towerpack.tfutils.private_api import waiting_for
 from towerpack.tfutils.single_sample import can_run_in_3d, cpu_is_affected, in_3d
 import tensorflow as tf
 
@@ -23,8 +23,7 @@ def copy_with_3d_convolutions(feeds: Sequence[tf.Tensor], fetches: Sequence[tf.T
             if not (follows_copy or can_run_in_3d(op)):
                 continue
             inputs = [tensors.get(tensor.name, tensor) for tensor in op.inputs]
-            controls = [ops.get(earlier, earlier) for earlier in op.control_inputs]
-            with graph.device(op.device), graph.control_dependencies(controls and [group_unmarked(controls)]):
+            with graph.device(op.device), waiting_for([ops.get(earlier, earlier) for earlier in op.control_inputs]):
                 ops[op] = in_3d(op, *inputs).op if can_run_in_3d(op) else _copy(op, inputs)
             for old, new in zip(op.outputs, ops[op].outputs, strict=True):
                 if old.name not in fed:

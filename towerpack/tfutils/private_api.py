@@ -1,7 +1,7 @@
 """Every use of TensorFlow's private API, so that a new TensorFlow release can break only this file."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from towerpack.utils.seeds import derive_seed
@@ -78,6 +78,11 @@ def group_unmarked(elements: Any) -> tf.Operation:
         element = group.graph.as_graph_element(getattr(element, "op", element))
         add_control_input(group, getattr(element, "op", element))
     return group
+
+
+def waiting_for(ops: Sequence[tf.Operation]) -> AbstractContextManager[Any]:
+    """`tf.control_dependencies`, through `group_unmarked`."""
+    return tf.control_dependencies([group_unmarked(ops)] if ops else [])
 
 
 def is_stateful_type(kind: str) -> bool:

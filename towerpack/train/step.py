@@ -6,7 +6,7 @@ from towerpack.callbacks.base import STEP_HOOKS, Callback, skippable_steps
 from towerpack.input_source.step_runner import StepRunner
 from towerpack.tfutils.common import get_global_step_var
 from towerpack.tfutils.graph_walk import needed_ops, variable_writers
-from towerpack.tfutils.private_api import group_unmarked, make_callable
+from towerpack.tfutils.private_api import group_unmarked, make_callable, waiting_for
 from towerpack.train.compiled.engine import Engine
 from towerpack.train.hooked_session import HookedSession
 from towerpack.train.watched_session import SessionWatcher
@@ -52,7 +52,7 @@ class Step:
         if replicated := [name for name in trainer._replicas.names() if name in by_callbacks]:
             last_ops.append(trainer._replicas.copy_after([group_unmarked([train_op, trainer._step_ops])], replicated))
         if get_global_step_var().op.name not in variable_writers(in_train_op):
-            with tf.control_dependencies([group_unmarked([train_op, trainer._step_ops])]):
+            with waiting_for([train_op, *trainer._step_ops]):
                 last_ops.append(tf.group(tf.compat.v1.assign_add(get_global_step_var(), 1)))
         self._train_op = trainer.train_op
         self.targets = [train_op, *trainer._step_ops, *last_ops]

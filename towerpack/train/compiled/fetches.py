@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from towerpack.tfutils.graph_walk import VARIABLE_OPS, in_running_order, needed_ops, variable_writers
-from towerpack.tfutils.private_api import copy_op
+from towerpack.tfutils.private_api import copy_op, waiting_for
 from towerpack.train.compiled.rehearsal import Rehearsal
 from towerpack.train.compiled.step_graph import StepGraph
 import tensorflow as tf
@@ -119,7 +119,7 @@ class FetchSplitter:
     def _copy(self, op: tf.Operation) -> tf.Operation:
         # A late op need not wait for early ones, which have run in the call before.
         controls = [one for one in self._kept_controls(op) if (one in self._late) == (op in self._late)]
-        with tf.device(op.device), tf.control_dependencies([self._copy_of(one) for one in controls]):
+        with tf.device(op.device), waiting_for([self._copy_of(one) for one in controls]):
             return copy_op(op, [self._copy_of(tensor) for tensor in op.inputs])
 
     def _copy_of(self, element: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from towerpack.tfutils.graph_walk import in_running_order, needed_ops
-from towerpack.tfutils.private_api import copy_op
+from towerpack.tfutils.private_api import copy_op, waiting_for
 import tensorflow as tf
 
 
@@ -33,7 +33,7 @@ class Rehearsal:
                 controls.append(self._fills[tensor.name])
             else:
                 inputs.append(self._copies.get(tensor.op, tensor.op).outputs[tensor.value_index])
-        with tf.device(op.device), tf.control_dependencies(controls):
+        with tf.device(op.device), waiting_for(controls):
             return copy_op(op, inputs)
 
     def _spare_for(self, handle: tf.Tensor) -> tf.Tensor:
