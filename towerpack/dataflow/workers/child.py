@@ -1,5 +1,6 @@
 """The life of a worker process. All of it runs in the worker."""
 
+import ctypes
 import faulthandler
 import fcntl
 import gc
@@ -33,6 +34,9 @@ ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OPENCV_FOR_THREADS_NUM"],
     "1",
 )
+
+# glibc's M_MMAP_THRESHOLD and M_TRIM_THRESHOLD, at the most that it would raise them to by itself.
+_MALLOC_THRESHOLDS = {-3: 32 << 20, -1: 64 << 20}
 
 # Answers a request: takes its values, adds the results to the parcel, and returns msgpack-able remarks on them.
 Job = Callable[[list[Any], Parcel], Any]
@@ -80,6 +84,7 @@ def _run(link: Link, lifeline: int, prepare: Callable[[], Job]) -> NoReturn:
         except Exception as error:
             job = _failing_with(error)
         _cap_threads()
+        _keep_freed_memory()
         take_over_globals()
         _serve(channel, job)
         status = 0
@@ -172,6 +177,15 @@ def _cap_threads() -> None:
         sys.modules["cv2"].setNumThreads(0)  # 1 would join the pool's threads, which a fork leaves behind, and hang
     if hasattr(sys.modules.get("torch"), "set_num_threads"):
         sys.modules["torch"].set_num_threads(1)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would return each decoded image's pages to the system, and fault them in again for the next."""
+    is_tuned = any(name.startswith("MALLOC_") and name.endswith("THRESHOLD_") for name in os.environ)
+    if sys.platform == "linux" and not is_tuned and "glibc.malloc" not in os.environ.get("GLIBC_TUNABLES", ""):
+        with suppress(AttributeError, OSError):  # another C library
+            for option, size in _MALLOC_THRESHOLDS.items():
+                ctypes.CDLL(None).mallopt(option, size)
 
 
 def flush_output() -> None:
