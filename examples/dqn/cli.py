@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -62,8 +63,9 @@ def _use(args: argparse.Namespace) -> None:
 
     from examples.dqn.trained import TrainedAgent
 
-    agent = TrainedAgent(checkpoint, args.seed, args.epsilon)
-    result = agent.film(video, args.episodes, args.max_frames) if "video" in args else agent.evaluate(args.episodes)
+    with redirect_stdout(sys.stderr if args.json else sys.stdout):  # so that a pipe gets only the JSON
+        agent = TrainedAgent(checkpoint, args.seed, args.epsilon)
+        result = agent.film(video, args.episodes, args.max_frames) if "video" in args else agent.evaluate(args.episodes)
     print(json.dumps(result) if args.json else "\n".join(f"{name}: {value}" for name, value in result.items()))
 
 

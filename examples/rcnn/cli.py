@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import towerpack as tp
@@ -56,14 +57,14 @@ def _train(args: argparse.Namespace) -> None:
 def _use(args: argparse.Namespace) -> None:
     from examples.rcnn import trained
 
-    detector = trained.TrainedDetector(args.load, args.set)
     if args.command == "eval":
-        scores = detector.score(args.data, args.top)
+        with redirect_stdout(sys.stderr if args.json else sys.stdout):  # so that a pipe gets only the JSON
+            scores = trained.TrainedDetector(args.load, args.set).score(args.data, args.top)
         print(json.dumps(scores) if args.json else trained.score_table(scores))
     elif args.command == "predict":
-        detector.predict(args.images, args.out, args.draw_from)
+        trained.TrainedDetector(args.load, args.set).predict(args.images, args.out, args.draw_from)
     else:
-        detector.export(args.out)
+        trained.TrainedDetector(args.load, args.set).export(args.out)
 
 
 def make_parser() -> argparse.ArgumentParser:

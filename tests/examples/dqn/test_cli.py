@@ -39,8 +39,9 @@ def run(trained, tmp_path):
 
 
 def result_of(capsys, *argv):
+    capsys.readouterr()
     assert main([*map(str, argv), "--json"]) == 0
-    return json.loads(capsys.readouterr().out.splitlines()[-1])
+    return json.loads(capsys.readouterr().out)
 
 
 def refusal(capsys, *argv):

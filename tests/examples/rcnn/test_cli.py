@@ -56,8 +56,9 @@ def test_a_few_images_are_overfitted_and_eval_agrees_with_the_run(trained, data,
     rows = json.loads((trained / "stat.json").read_text())
     assert [row["global_step"] for row in rows] == [50, STEPS]
     assert rows[-1]["box_ap50"] > 0.9 and rows[-1]["mask_ap50"] > 0.7 and "loss/stage3_box" in rows[-1]
+    capsys.readouterr()
     assert run("eval", "--load", trained, "--data", data, "--json") == 0
-    scores = last_json(capsys)
+    scores = json.loads(capsys.readouterr().out)
     assert any(name.startswith("box_ap/") for name in scores)
     assert scores == pytest.approx({name: rows[-1][name] for name in scores}, abs=1e-6)
     assert "detections/0" in EventAccumulator(str(trained)).Reload().Tags()["images"]
