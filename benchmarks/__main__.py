@@ -4,6 +4,7 @@ With --long, it runs instead those that check learning and endurance, which take
 """
 
 import argparse
+import os
 import subprocess
 import sys
 
@@ -27,10 +28,10 @@ LONG = ("long_run", "kills", "kills --jit on", "dqn_learning cartpole variants c
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--long", action="store_true")
-    failed = []
+    failed, env = [], {"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ}
     for command in LONG if parser.parse_args().long else SPEED:
         print(f"\n## python -m benchmarks.{command}", flush=True)
-        if subprocess.run([sys.executable, "-m", *f"benchmarks.{command}".split()]).returncode:
+        if subprocess.run([sys.executable, "-m", *f"benchmarks.{command}".split()], env=env).returncode:
             failed.append(command)
     if failed:
         sys.exit(f"These benchmarks failed: {', '.join(failed)}")
