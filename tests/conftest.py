@@ -1,5 +1,6 @@
 import gc
 import logging
+import sys
 from collections import Counter
 
 import pytest
@@ -43,6 +44,8 @@ def no_global_settings():
     yield
     towerpack.logger.set_logger_dir(None)
     towerpack.fix_rng_seed(None)
+    if registry := sys.modules.get("towerpack.models.registry"):
+        registry._logging_enabled = True  # the detector turns it off
 
 
 class _Lines(logging.Handler):
