@@ -43,10 +43,10 @@ def state_key(callback: Callback) -> str:
 
 
 def calling_callback(keys: Mapping[int, str], methods: Sequence[str] = ()) -> str | None:
-    """The key of the innermost callback whose method is running in this thread, among those in `keys` by id.
+    """The key of the innermost callback whose method is running in this thread.
 
-    The stack is asked, so that steps need not keep track, and so that it holds in a callback's own threads too.
-    With `methods`, only those count.
+    `keys` maps the ids of the candidate callbacks to their keys. With `methods`, only methods of those names count. It
+    reads the call stack, which costs the steps no bookkeeping and also works in a callback's own threads.
     """
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
@@ -58,12 +58,13 @@ def calling_callback(keys: Mapping[int, str], methods: Sequence[str] = ()) -> st
 
 
 def hooks_of(callback: Callback) -> set[str]:
-    """The hooks in which the callback can do anything. Of the step and epoch hooks, no others are called."""
+    """The hooks that do something in this callback. The trainer skips its other step and epoch hooks."""
     built_in = _built_in_base(type(callback))
     hooks = _overridden(built_in, Callback)
     if callback._forwards_hooks:
         hooks = {hook for inner in callback._inner_callbacks() for hook in hooks_of(inner)}
-        hooks |= {"before_run"} if "after_run" in hooks else set()  # where a gate decides about `after_run`
+        # EnableCallbackIf decides in `before_run` whether to pass `after_run` on.
+        hooks |= {"before_run"} if "after_run" in hooks else set()
         hooks |= set() if callback._step_period is None else {"trigger_step"}
     elif callback._step_period is None:
         hooks -= STEP_HOOKS
@@ -72,7 +73,7 @@ def hooks_of(callback: Callback) -> set[str]:
 
 
 def skippable_steps(callback: Callback) -> float:
-    """What `callback._skippable_steps()` says, if that can be trusted."""
+    """`callback._skippable_steps()`, or 0 if a subclass or an assigned method may have changed its step hooks."""
     kind: type = type(callback)
     if not _speaks_for_itself(kind) or not vars(callback).keys().isdisjoint(_STEP_METHODS):
         return 0
@@ -87,7 +88,7 @@ def skippable_by_all(callbacks: Iterable[Callback]) -> float:
 
 
 def planned_values(callback: Callback, steps: int) -> tuple[str, list[Any]]:
-    """What `callback._planned_values(steps)` says, unless a user has changed the callback, which may then do more."""
+    """`callback._planned_values(steps)`, or no plan if user code in the callback might do more than set values."""
     is_changed = _built_in_base(type(callback)) is not type(callback) or any(map(callable, vars(callback).values()))
     return ("", []) if is_changed else callback._planned_values(steps)
 
@@ -106,9 +107,12 @@ def _overridden(kind: type, base: type) -> set[str]:
 
 @functools.lru_cache(maxsize=256)
 def _speaks_for_itself(kind: type) -> bool:
-    """False if a subclass may have changed what the class that declared its steps does in one."""
+    """Whether the `_skippable_steps` that `kind` has can be trusted.
+
+    It cannot if a subclass of the class that defined it (the author) overrides a method that a step may call.
+    """
     built_in = _built_in_base(kind)
     author = next(one for one in kind.__mro__ if one is built_in or "_skippable_steps" in vars(one))
-    # Also the bases listed after the author, since they come before those that it inherits from.
+    # Mixins listed after the author count too, since their methods override those of the author's own bases.
     names = (name for one in kind.__mro__ if one not in author.__mro__ for name in vars(one))
     return all(name.removeprefix("_") in _OTHER_METHODS or not callable(getattr(author, name, None)) for name in names)

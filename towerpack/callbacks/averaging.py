@@ -85,7 +85,8 @@ class AveragedWeights(Saver):
             self.trainer.add_step_op(self._update)
 
     def _average_of(self, weight: tf.Variable) -> tf.Variable:
-        dtype = tf.float64 if weight.dtype.base_dtype == tf.float64 else tf.float32  # half precision would stall
+        # In half precision the small updates would round to zero.
+        dtype = tf.float64 if weight.dtype.base_dtype == tf.float64 else tf.float32
         with self.graph.name_scope(None), tf.device(weight.device):
             name = f"{self._name}/{weight.op.name}"
             return tf.compat.v1.Variable(lambda: tf.zeros(weight.shape, dtype), False, name=name, use_resource=True)
@@ -112,7 +113,7 @@ class AveragedWeights(Saver):
         if self._saves:
             super()._before_train()
             self._file_name = self._folder.claim(self._name, self)
-            # Only a best-saver's file has a record, and that is not ours to overwrite.
+            # A state file beside it means that a MinSaver or MaxSaver wrote it, so we must not overwrite it.
             is_a_best = (self._folder.path / f"{self._file_name}{STATE_SUFFIX}").exists()
             self._owns_file = self.trainer.is_resumed and not is_a_best
 
@@ -158,7 +159,10 @@ class _WithAverages(ProxyCallback):
 
 
 def _acts_after_this_step(callback: Callback) -> bool:
-    """Swapping all weights costs more than a step, so it is left out where a built-in callback would only wait."""
+    """Whether `trigger_step` may do anything now. If not, the averages are not swapped in, which is slow.
+
+    A swap of all weights costs more than a step.
+    """
     if isinstance(callback, PeriodicTrigger):
         return callback._is_due_step() or _acts_after_this_step(callback.cb)  # noqa: SLF001
     if isinstance(callback, EnableCallbackIf):

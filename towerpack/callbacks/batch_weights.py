@@ -14,15 +14,16 @@ import tensorflow as tf
 
 _ARITHMETIC = frozenset({"Identity", "Cast", "Add", "AddV2", "AddN", "Sub", "Neg", "Mul", "CheckNumerics"})
 _DIVISIONS = frozenset({"RealDiv", "DivNoNan"})
-# In place of a count: the batch's samples will do, or they must although the inputs' first axes differ.
+# Fetched in place of a count. Both mean "weight the batch by its samples"; `_IN_DOUBT` adds that the inputs' first axes
+# differ in length, so the number of samples may be wrong.
 _BY_SAMPLES, _IN_DOUBT = -1, -2
 
 
 class Weighing:
-    """Follows one tensor through a pass, given that tensor and the inputs of each tower.
+    """Weights one tensor's batches in a validation pass. It takes that tensor, and the inputs, of each tower.
 
-    A batch counts by the weights that the model gave, or else by the number of values that the tensor holds or is the
-    mean of, or else by its samples.
+    A batch's weight is the first of these that is known: the weight given to `weighted_mean`, the number of values that
+    the tensor holds or averages, the number of samples.
     """
 
     def __init__(self, tensors: Sequence[tf.Tensor], inputs: Sequence[Sequence[tf.Tensor]]):
@@ -73,7 +74,8 @@ def _count_values(tensor: tf.Tensor, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
         if one.shape.rank and (not one.shape.is_fully_defined() or any(one.shape == other.shape for other in arrays))
     ]
     counts = [tf.size(one) for one in batches]
-    if may_be_one_image(arrays[0].shape):  # whose pixels and boxes do not make it count more
+    # A single image counts as one sample, however many pixels and boxes it has.
+    if may_be_one_image(arrays[0].shape):
         if not batches or any(one.shape.rank != 1 for one in batches):
             return tf.constant(_BY_SAMPLES)
         is_a_batch = tf.reduce_any(tf.equal(counts[0], tf.shape(arrays[0])[:2]))

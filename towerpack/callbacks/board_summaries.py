@@ -16,7 +16,7 @@ _Summary = tf.compat.v1.Summary
 
 
 def as_summary(summary: Any) -> tf.compat.v1.Summary:
-    """From bytes, or from TensorFlow's or TensorBoard's class of that name."""
+    """TensorFlow's Summary, from serialized bytes or from TensorFlow's or TensorBoard's Summary class."""
     if isinstance(summary, _Summary):
         return summary
     return _Summary.FromString(summary if isinstance(summary, bytes) else summary.SerializeToString())
@@ -38,12 +38,12 @@ def as_picture(image: np.ndarray) -> Image.Image:
 
 
 def text_summary(name: str, text: str) -> tf.compat.v1.Summary:
-    """In a fence, since TensorBoard would read the text as Markdown and HTML."""
+    """The text goes in a code fence, since TensorBoard would otherwise read it as Markdown and HTML."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return as_summary(text_pb(name, f"{fence}\n{text}\n{fence}"))
 
 
 def hparams_summary(values: HParams, trial: str) -> tf.compat.v1.Summary:
-    """TensorBoard holds numbers as floats, which would round a large seed."""
+    """Large integers, such as a seed, become text, since TensorBoard would round them to floats."""
     exact = {name: str(one) if isinstance(one, int) and abs(one) > 2**53 else one for name, one in values.items()}
     return as_summary(hparams_pb(exact, trial))

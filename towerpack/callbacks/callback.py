@@ -31,8 +31,8 @@ class Callback:
     trigger_phase = "decide"
 
     _chief_only = True
-    # The steps that `_before_run`, `_after_run` and `_trigger_step` must see: every k-th, or with `math.inf` no
-    # particular one. None if those hooks do nothing. Only what follows no period needs `_skippable_steps`.
+    # Which steps `_before_run`, `_after_run` and `_trigger_step` must see: k for every k-th, `math.inf` for no step in
+    # particular, None if those hooks do nothing. A callback whose steps follow no period overrides `_skippable_steps`.
     _step_period: float | None = 1
     _forwards_hooks = False  # to `_inner_callbacks`, as wrappers and groups do
 
@@ -57,8 +57,9 @@ class Callback:
     def _skippable_steps(self) -> float:
         """How many of the next steps `_before_run`, `_after_run` and `_trigger_step` need not see, up to `math.inf`.
 
-        Compiled steps that every callback can skip run in one call. The hooks may be called all the same, and always
-        are for an epoch's last step. A subclass that overrides more than the epoch and training hooks starts from 0.
+        Compiled steps that every callback can skip run in one session call. The hooks may still be called for such a
+        step, and always are for an epoch's last. The number is not inherited by a subclass that overrides anything but
+        the epoch and training hooks: it counts as 0 until that subclass overrides this method too.
         """
         return steps_before_multiple(self.global_step, self._step_period)
 
@@ -161,9 +162,10 @@ class Callback:
     # The rest is between the trainer and the built-in callbacks.
 
     def _planned_values(self, steps: int) -> tuple[str, list[Any]]:
-        """If all that the callback does in a step is set a variable: its name, and its value after each next step.
+        """For a callback that only sets a variable: that variable's name, and its value after each of the next steps.
 
-        The list ends before the first step that sets none. A group of compiled steps can take these values along.
+        The list ends before the first step that sets no value. A group of compiled steps sets these values itself, and
+        so need not stop for the callback.
         """
         return "", []
 
@@ -171,14 +173,14 @@ class Callback:
         """Called once a resumed run has all its variables and state back, just before it goes on."""
 
     def _state_key(self) -> str:
-        """What a checkpoint knows this callback by, along with its place among those with the same key."""
+        """The key of this callback's state in a checkpoint. Callbacks with the same key are numbered in order."""
         return type(self).__name__
 
     def _inner_callbacks(self) -> Sequence["Callback"]:
         return ()
 
     def _is_yet_to_run(self) -> bool:
-        """True for a wrapper that has not let its callback run so far, whose scalars may therefore still come."""
+        """Whether it has had no chance to report yet, like a wrapper before its first turn. Its scalars may come."""
         return False
 
     def _folders_written(self) -> Sequence[Path]:

@@ -34,7 +34,7 @@ def folders_written(callbacks: Sequence[Callback], kind: type[Callback] = Callba
 
 
 def fullest_saver(callbacks: Sequence[Callback]) -> ModelSaver | None:
-    """The first of those that save the most variables, since a run resumes from their checkpoints."""
+    """The ModelSaver that saves the most variables (the first, in a tie). A run resumes from its checkpoints."""
     savers = (one for one in walk(callbacks) if isinstance(one, ModelSaver))
     return max(savers, key=lambda saver: len(saver._saved_variables()), default=None)
 
@@ -47,7 +47,7 @@ class CallbackWorkers:
         self._started: dict[int, tuple[Callback, str, Team]] = {}
 
     def start(self, callbacks: Sequence[Callback], seed: int) -> None:
-        """For those of `callbacks` that this rank runs, unless it is done."""
+        """Start the workers of the callbacks that this rank runs, unless they have been started."""
         keys = {id(callback): key for key, callback in keyed(callbacks).items()}
         for outer in filter(self._team.runs, callbacks):
             team = Team() if outer.chief_only else self._team
@@ -64,7 +64,7 @@ class CallbackWorkers:
 
 class CallbackSet:
     def __init__(self, callbacks: Sequence[Callback], phases: Sequence[str] = ()):
-        """`phases` has the one in which each callback is triggered, if that is not its own."""
+        """`phases`, if given, has each callback's phase, in place of its own `trigger_phase`."""
         for callback in callbacks:
             if callback.trigger_phase not in PHASES:
                 raise ValueError(
@@ -106,7 +106,10 @@ class CallbackSet:
             call(callback._after_resume)
 
     def after_train(self, after_failure: bool) -> None:
-        """For all that have begun. An error in one must not hide the run's own, or keep the others from running."""
+        """Call `after_train` of each callback that has begun, even if some fail.
+
+        The first such error is raised, unless it would hide the run's own error. All others are logged.
+        """
         first_error = None
         for callback in self.by_phase:
             try:
@@ -115,7 +118,8 @@ class CallbackSet:
             except (StopTraining, Interrupted):
                 pass
             except Exception as error:
-                # A signal is how the run ends, unless a saver says that the work is not safe.
+                # After a signal the run ends as interrupted, so the error is only logged. A saver's error is the
+                # exception, since it means that work may be lost.
                 is_outranked = after_failure or (pending_signal() is not None and callback.trigger_phase != "save")
                 if is_outranked or first_error is not None:
                     logger.exception(f"{type(callback).__name__}.after_train failed as well:")

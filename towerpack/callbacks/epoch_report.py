@@ -14,7 +14,10 @@ _STARVED = 0.3
 
 
 class EpochReport(Callback):
-    """Logs the global batch, and each epoch's speed and wait for data. Timings stay out of stat.json, so it repeats."""
+    """Logs the global batch, and each epoch's speed and wait for data.
+
+    Timings stay out of stat.json, so that two identical runs write identical files.
+    """
 
     trigger_phase = "evaluate"
     _chief_only = False

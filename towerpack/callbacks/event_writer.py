@@ -75,7 +75,8 @@ class TFEventWriter(MonitorBase):
             run_of(self.trainer).folders.set_aside(existing, "they are from an earlier run")
         self._open(self._folder)
         if restored is not None:
-            self._announce_restart(restored.get("step", self.global_step + 1))  # format 1 cuts after its step
+            # A checkpoint in format 1 has no "step", and its file sizes include its own step's events.
+            self._announce_restart(restored.get("step", self.global_step + 1))
         elif self.global_step or self.trainer.starting_epoch == 1:
             self._announce_restart(self.global_step + 1 if self.trainer.starting_epoch > 1 else self.global_step)
         if restored is None:
@@ -98,7 +99,8 @@ class TFEventWriter(MonitorBase):
 
     def _announce_restart(self, step: int) -> None:
         """Tell a TensorBoard that is watching to forget what it has read from `step` on."""
-        for _ in range(2):  # it takes the first that it ever reads for the start of the run
+        # Twice, because TensorBoard takes the first START that it reads for the run's start, not for a restart.
+        for _ in range(2):
             self._write_own(step=step, session_log=tf.compat.v1.SessionLog(status=tf.compat.v1.SessionLog.START))
 
     def _open(self, folder: Path) -> None:
@@ -109,7 +111,10 @@ class TFEventWriter(MonitorBase):
         self._write_own(file_version="brain.Event:2")
 
     def _begin_step(self) -> None:
-        """A watching TensorBoard can forget only whole steps, so a checkpoint holds its own step's events."""
+        """Start collecting the current step's events, which a checkpoint stores and a resumed run writes again.
+
+        That is needed because a running TensorBoard can be told to forget only whole steps.
+        """
         self._step, self._sizes_before_step = self.global_step, {self._name: self._size}
         self._events_of_step: list[bytes] = []
 
@@ -158,7 +163,7 @@ class TFEventWriter(MonitorBase):
 
     def process_hparams(self, values: HParams) -> None:
         if self._folder is not None:
-            # With the token, since TensorBoard merges trials of one name.
+            # The trial's name includes the run's token, since TensorBoard merges trials that have the same name.
             self._write_own(summary=hparams_summary(values, f"{self._folder.name} {self._run_token}"))
             self._has_hparams = True
             self._flush()

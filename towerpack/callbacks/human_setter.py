@@ -23,7 +23,7 @@ _TYPOGRAPHY = str.maketrans(dict.fromkeys("‐‑‒–−", "-") | dict.fromkey
 
 
 def read_hyper_file(path: Path, known: Collection[str]) -> tuple[dict[str, float], list[str]]:
-    """The value of each `known` name in the file, and in words what was wrong. A name's last line counts."""
+    """The value of each `known` name in the file, and a message for each problem. A name's last line wins."""
     try:
         if not path.is_file():
             return {}, [f"{path} is not a file"] if path.exists() else []
@@ -114,7 +114,7 @@ class HumanHyperParamSetter(HyperParamSetter):
             self._warn([f"{self._path}: {error}"])
 
     def _warn(self, problems: list[str]) -> None:
-        """Once an epoch for as long as the fault is there, however often the file is read."""
+        """Log the problems once in each epoch until they are fixed, however often the file is read."""
         if problems and self._warned_of != (self.epoch_num, problems):
             self._warned_of = (self.epoch_num, problems)
             for problem in problems[:_MOST_WARNINGS]:

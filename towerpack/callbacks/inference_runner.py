@@ -104,9 +104,9 @@ class InferenceRunner(Callback):
         return {op.name for op in needed_ops(self._fetches[0])}
 
     def _weigh(self) -> None:
-        """Add to the fetches what a batch counts for, in each tensor of a ScalarStats.
+        """Add fetches that give each batch's weight, for every tensor that a ScalarStats averages.
 
-        Not in `_setup_graph`, where more ops would change the seeds of later random ops.
+        This is not done in `_setup_graph`, where more ops would change the seeds of later random ops.
         """
         inputs, tensors = [tower.inputs for tower in self._towers], iter(list(zip(*self._fetches, strict=True)))
         for inferencer, own_names in zip([*self.infs, self._own_stats], self._wanted, strict=True):
@@ -117,7 +117,7 @@ class InferenceRunner(Callback):
             fetches += [one.fetches[tower] for _, own in self._weighings for one in own.values()]
 
     def _reserve_names(self, tower: TowerTensorHandle) -> None:
-        """Two runners may share an inferencer, so a writer is an inferencer in a tower."""
+        """Reserve the scalars' names. Two runners may share an inferencer, so a writer's name includes the tower."""
         self._writers = [f"{type(one).__name__} #{at} of {tower.ns_name}" for at, one in enumerate(self.infs, 1)]
         self._writers.append(f"a summary of {tower.ns_name}")
         for inferencer, writer in zip([*self.infs, self._own_stats], self._writers, strict=True):
@@ -175,7 +175,8 @@ class InferenceRunner(Callback):
                 try:
                     with scalar_names(self.graph).acting_for(writer):
                         self.trainer.monitors.put_scalar(name, value)
-                except TypeError as error:  # not worth the epoch, which is yet to be saved
+                # Only logged, since raising would lose the epoch, which has not been saved yet.
+                except TypeError as error:
                     logger.error(f"{type(inferencer).__name__}'s result is not recorded: {error}")
 
     def _check_sharing(self) -> None:
@@ -202,7 +203,7 @@ class InferenceRunner(Callback):
 
 
 def _from_all_ranks(own: Results, team: Team) -> Results:
-    """Every rank's results, in the order of the whole flow, so that each rank computes what one alone would."""
+    """Every rank's results, in the dataflow's order, so that each rank computes what a single process would."""
     while any(shares := team.exchange(list(islice(own, _BATCHES_PER_EXCHANGE)))):
         yield from (result for turn in zip_longest(*shares) for result in turn if result is not None)
 

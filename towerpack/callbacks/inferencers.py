@@ -42,7 +42,8 @@ class ScalarStats(Inferencer):
     A batch counts by its `weighted_mean`'s weight, or else by the number of values that were averaged.
     """
 
-    # From the runner, by a tensor's name: the present batch's weight, and a weighted mean's value for the whole pass.
+    # The runner sets both, keyed by tensor name: the current batch's weight, and each weighted mean's value over the
+    # whole pass.
     batch_weights: Mapping[str, int] = MappingProxyType({})
     pooled: Mapping[str, float] = MappingProxyType({})
 

@@ -16,7 +16,8 @@ from towerpack.utils.fs import write_atomically
 from towerpack.utils.stat_file import read_stats
 
 _OPENING, _SEPARATOR, _CLOSING = b"[\n", b",\n", b"\n]\n"
-# Up to this size each row replaces the file in one step. Beyond it rows are appended, so that cost stays linear.
+# Up to this many bytes, each new row rewrites the file atomically. Beyond that, rows are appended, so that the total
+# cost stays linear.
 _MOST_REWRITTEN = 1 << 16
 
 
@@ -55,7 +56,8 @@ class JSONWriter(MonitorBase):
             return
         if not self._restored and self.trainer.starting_epoch > 1:
             self._continue_earlier_rows(self._path.parent)
-        # A file that only runs ahead of the checkpoint will be written again; any other has something to lose.
+        # A file with the checkpoint's rows and then later ones can be overwritten, since the run repeats those. Any
+        # other file is set aside.
         start = _OPENING + self._rows if self._restored and not self._rows_were_lost else None
         if self._path.exists() and not _is_ours(self._path, start, self._content()):
             reason = "it differs from the checkpoint's history" if self._restored else "it is from an earlier run"
@@ -141,7 +143,7 @@ class JSONWriter(MonitorBase):
         }
 
     def _load_state(self, state: Any) -> None:
-        parts = state.get(GROWING, state)  # format 1 has the rows among the rest
+        parts = state.get(GROWING, state)  # format 1 has no GROWING part, and stores "rows" at the top level
         if parts is None:
             self._take_rows_from_file(*state["size_and_checksum"])
         else:

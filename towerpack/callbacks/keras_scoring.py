@@ -70,7 +70,10 @@ class Scorer:
             self.metric.update_state(*(one.values for one in values), **weights)
 
     def results(self) -> Iterator[tuple[str, float]]:
-        """(suffix for the name, value). Comparisons would turn a NaN into an ordinary wrong answer, so it is kept."""
+        """(suffix for the name, value) pairs.
+
+        After a NaN input every value is NaN. The metric's comparisons would otherwise count it as a wrong answer.
+        """
         with outside_graph(), comparing_values():
             result = keras.tree.map_structure(np.asarray, self.metric.result())
         parts = {f"/{key}": part for key, part in result.items()} if isinstance(result, Mapping) else {"": result}
@@ -80,14 +83,17 @@ class Scorer:
 
 
 def _unpadded(truth: Fetched, weights: Fetched | None) -> Fetched:
-    """A label without weight may be anything, such as the -100 that marks padding."""
+    """Replace the labels whose weight is 0, so that checks pass over them: they may be padding, such as -100."""
     if weights is None or not truth.has_shape(weights.shape):
         return truth
     return truth._replace(values=np.where(weights.values.reshape(truth.shape) == 0, False, truth.values))
 
 
 def _checked_truth(metric: keras.Metric, options: dict[str, Any], truth: Fetched, prediction: Fetched) -> Fetched:
-    """Refuse what Keras would score in silence. Class numbers become one-hot rows for a metric that needs those."""
+    """Refuse inputs that Keras would score wrongly without an error, and return the labels to give the metric.
+
+    Class numbers become one-hot rows for a metric that needs those.
+    """
     axis = options.get("axis", -1)
     classes = prediction.shape[axis] if len(prediction.shape) > 1 else 1
     has_numbers = classes > 1 and truth.has_shape(tuple(np.delete(prediction.shape, axis)))
@@ -137,12 +143,13 @@ def _checked_for_iou(metric: Any, truth: Fetched, prediction: Fetched) -> Fetche
 
 
 def refuse_metrics_behind(tensors: Sequence[tf.Tensor]) -> None:
-    """A metric that build_graph calls has one state, which the training tower fills."""
+    """Raise if a tensor depends on a Keras metric that build_graph calls: its state holds the training data."""
     state = {
         one.name
         for one in named_in(tensors[0].graph).values()
         if isinstance(one.item, keras.Variable)
-        # Where no attribute of the model holds the metric, only the way that its variables add up shows their owner.
+        # A metric that is no attribute of the model is not recorded as its variables' holder. Those variables are
+        # recognised by their "sum" aggregation.
         and (isinstance(one.holder, keras.Metric) or (one.holder is None and one.item.aggregation == "sum"))
     }
     for tensor in tensors if state else ():

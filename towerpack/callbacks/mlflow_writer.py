@@ -141,7 +141,7 @@ class _Sender:
             self._made += 1
 
     def close(self) -> None:
-        """Wait for as long as requests get done."""
+        """Wait for the queued requests, but give up if none finishes within `_MOST_WAITED` seconds."""
         self._requests.put(None)
         made = -1
         while self._thread.is_alive() and self._made > made:
@@ -152,6 +152,6 @@ class _Sender:
 
 
 def _key(name: str) -> str:
-    """MLflow takes few characters, and no name that reads as a way out of its folder."""
+    """`name` as MLflow accepts it: with few special characters, and nothing like '..' that leads out of a folder."""
     parts = re.sub(r"[^\w\-. /]", "_", name).split("/")
     return "/".join(part if part.strip(".") else "_" for part in parts).replace("..", "_.")[:200]

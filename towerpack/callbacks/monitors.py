@@ -141,7 +141,7 @@ class Monitors(Callback):
         return _POINT.unpack(self._history[name][-_POINT.size :])
 
     def adopt_history(self, rows: Iterable[Mapping[str, Any]]) -> None:
-        """Take up the rows of an earlier run that this one continues, as far as they precede what is known."""
+        """Add an earlier run's stat.json rows to the history, but only those before each scalar's first known step."""
         known_from = {name: _POINT.unpack_from(points)[0] for name, points in self._history.items()}
         earlier: dict[str, bytearray] = defaultdict(bytearray)
         for row in rows:

@@ -29,7 +29,7 @@ def _operands(tensor: tf.Tensor) -> list[tf.Tensor]:
 
 
 def _terms(cost: tf.Tensor) -> list[tuple[tf.Tensor, tuple[str, ...]]]:
-    """The cost's smallest terms, each with its name after those of the named sums that hold it."""
+    """The terms that the cost adds up, each with a path: the names of the named sums around it, then its own."""
     terms, seen = [], {cost.name}
     pending: list[tuple[tf.Tensor, tuple[str, ...]]] = [(cost, ())]
     while pending:
@@ -56,7 +56,8 @@ class StopOnNonFiniteCost(Callback):
 
     def __init__(self, *, names: Sequence[str] = ()):
         self._names = as_names(names)
-        # A compiled step whose cost is not finite is undone and taken plain, where every callback sees it.
+        # The cost needs no particular step: a compiled step whose cost is not finite is undone and run again
+        # uncompiled, where every callback sees it.
         self._step_period = 1 if self._names else math.inf
 
     def _setup_graph(self) -> None:
@@ -70,7 +71,7 @@ class StopOnNonFiniteCost(Callback):
         self._labels = [repr(name) for name in self._names] or in_towers
         terms = [_terms(cost) for cost in costs]
         self._paths = [[path for _, path in own] for own in terms]
-        # The terms come with every step, since the weights that gave them are gone afterwards.
+        # The terms are fetched in every step. They cannot be computed afterwards, since the step changes the weights.
         self._values = [*costs, *(tensor for own in terms for tensor, _ in own)]
 
     def _before_run(self, ctx: Any) -> Any:

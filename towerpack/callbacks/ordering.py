@@ -17,7 +17,11 @@ def holds(callback: Callback, kind: type | tuple[type, ...]) -> bool:
 
 
 def phases_of(callbacks: Sequence[Callback], /) -> list[str]:
-    """Each one's own phase, except that RunOps which take turns with validations keep their places among those."""
+    """The phase in which to trigger each callback: normally its `trigger_phase`.
+
+    If a RunOp is listed between two validations, all RunOps before the last validation move to 'evaluate', so that they
+    and the validations run in the listed order.
+    """
     phases = [callback.trigger_phase for callback in callbacks]
     validations = [at for at, one in enumerate(callbacks) if phases[at] == "evaluate" and holds(one, InferenceRunner)]
     before_last = callbacks[: max(validations, default=0)]
@@ -29,7 +33,7 @@ def phases_of(callbacks: Sequence[Callback], /) -> list[str]:
 
 
 class LateWrites:
-    """Warns of a callback that writes a variable for a validation that is listed after it, but has already run."""
+    """Warns if a callback that is listed before a validation runs after it, and writes a variable that it reads."""
 
     def __init__(self, listed: Sequence[Callback], called: Sequence[Callback]):
         turn = {id(callback): at for at, callback in enumerate(called)}
@@ -37,7 +41,8 @@ class LateWrites:
         for at, callback in enumerate(listed):
             earlier = [one for one in listed[at:] if turn[id(one)] < turn[id(callback)]]
             runners = [one for one in walk(earlier) if isinstance(one, InferenceRunner)]
-            # A setter at the head of the list is meant for the next epoch. A saver puts back what it writes.
+            # No warning for a setter listed before all validations, whose value is meant for the next epoch, or for a
+            # saver, which restores any variable that it writes.
             is_schedule = holds(callback, HyperParamSetter) and not any(holds(c, InferenceRunner) for c in listed[:at])
             if runners and callback.trigger_phase == "decide" and not is_schedule:
                 self._overtaken.append((callback, runners))

@@ -30,7 +30,8 @@ class ProgressBar(Callback):
         self._in_notebook = bar_options()
 
     def _before_epoch(self) -> None:
-        # By the step and not by the clock: fetching makes a compiled run's step plain, which changes its rounding.
+        # Fetches are spaced by steps and not by time, so that runs repeat: a step with a fetch runs uncompiled, which
+        # changes its rounding.
         steps = min(max(self.trainer.steps_per_epoch // _FETCHES_IN_AN_EPOCH, 1), _MOST_STEPS_BETWEEN_FETCHES)
         self._step_period = steps if self._names else math.inf
 

@@ -82,7 +82,8 @@ class MinSaver(Saver):
     It looks at each epoch's end, and at any other step at which the scalar was put. It needs no ModelSaver.
     """
 
-    _step_period = math.inf  # whoever puts the scalar asks for that step
+    # The callback that puts the scalar already keeps that step from being skipped.
+    _step_period = math.inf
 
     def __init__(
         self,
@@ -105,7 +106,7 @@ class MinSaver(Saver):
 
     def _setup_graph(self) -> None:
         self.best, self._restored = None, False
-        self._earlier_file: Any = None  # the checksums of one that another run left
+        self._earlier_file: Any = None  # the checksums of a file that another run left under this name
 
     def _before_train(self) -> None:
         super()._before_train()
@@ -132,7 +133,7 @@ class MinSaver(Saver):
             logger.info(f"{self._file_name} is from step {step}, and stays until its {value:.5g} is beaten.")
 
     def _read_record(self) -> dict[str, Any] | None:
-        """What the file says of itself, if anything. Without a usable file, `best` is dropped."""
+        """The record stored with the best checkpoint, if any. If that checkpoint is unusable, `best` is reset."""
         prefix = self._folder.path / self._file_name
         try:
             record = self._folder.record_of(self._file_name)

@@ -27,7 +27,8 @@ class ScalarNames(Callback):
 
     def __init__(self, callbacks: Sequence[Callback]):
         by_key = keyed(callbacks)
-        # With the number of its kind, since "#2" is another callback once one has been added or removed.
+        # Each description says how many callbacks of that kind there are, as in "#2 of 3". Once one is added or
+        # removed, "#2" may be another callback, which must not inherit the stored names.
         kinds = Counter(map(state_key, by_key.values()))
         self._callbacks = {id(one): f"{key} of {kinds[state_key(one)]}" for key, one in by_key.items()}
         self._given: dict[str, dict[str, str]] = {}  # by writer, then by the name that it wants
@@ -93,5 +94,5 @@ class ScalarNames(Callback):
 
 
 def scalar_names(graph: tf.Graph) -> ScalarNames:
-    """Those of the run that trains `graph`."""
+    """The ScalarNames of the run that trains `graph`."""
     return build_context(graph).memo(ScalarNames, list[ScalarNames])[-1]

@@ -23,7 +23,8 @@ class ScalarPrinter(MonitorBase):
         blacklist: Sequence[str] | None = None,
     ):
         self._each_step, self._each_epoch = enable_step, enable_epoch
-        self._step_period = math.inf if enable_step else None  # whoever puts a scalar asks for that step
+        # A callback that puts a scalar already keeps that step from being skipped.
+        self._step_period = math.inf if enable_step else None
         self._wanted = _compile([""] if whitelist is None else whitelist)
         self._unwanted = _compile(blacklist or [])
         self._latest: dict[str, float] = {}

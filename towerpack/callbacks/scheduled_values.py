@@ -22,7 +22,8 @@ class ScheduledValues(Callback):
     """
 
     trigger_phase = "report"
-    _step_period = math.inf  # whoever puts a scalar asks for that step
+    # A callback that puts a scalar already keeps that step from being skipped.
+    _step_period = math.inf
 
     def __init__(self, callbacks: Sequence[Callback], rate: tf.Tensor | None):
         setters = (one for one in walk(callbacks) if isinstance(one, HyperParamSetter))

@@ -24,10 +24,10 @@ def _is_close(one: Any, other: Any) -> bool:
 
 
 class _Schedule(HyperParamSetter):
-    """A point is a number of finished epochs or steps. Between its changes a schedule leaves `param` to others.
+    """Sets `param` at certain points, each a number of finished epochs or steps, and leaves it alone in between.
 
-    A step's point is `_offset + _scale * global_step`. That is the global step itself, until a run is resumed with
-    another batch: then the points go on counting the steps that they were written in.
+    In a schedule by steps, the current point is `_offset + _scale * global_step`. That is simply the global step,
+    unless the run was resumed with another batch size: then points still count steps of the original size.
     """
 
     _by_step = False
@@ -47,14 +47,14 @@ class _Schedule(HyperParamSetter):
         raise NotImplementedError
 
     def _span(self) -> int:
-        """The last point that the program names. It shows whether that has been computed anew for another batch."""
+        """The last point in the user's arguments. On resuming, it shows whether they were rescaled for a new batch."""
         raise NotImplementedError
 
     def _point_at(self, step: int) -> int:
         return math.floor(self._offset + self._scale * step)
 
     def _steps_by_epochs(self) -> int:
-        """Where the launch begins, as if all earlier epochs had been as long as the present ones."""
+        """The step at which this launch begins, if all earlier epochs had had the current `steps_per_epoch`."""
         trainer = self.trainer
         in_epoch = self.local_step + 1 if self.epoch_num == trainer.starting_epoch else 0
         return (trainer.starting_epoch - 1) * trainer.steps_per_epoch + in_epoch
@@ -76,7 +76,7 @@ class _Schedule(HyperParamSetter):
         super()._setup_graph()
         self._offset, self._scale = 0, 1
         self._step_period = 1 if self._by_step else None
-        # Of all the schedules that set this parameter: how long ago each did.
+        # One function for each schedule of this parameter, giving the steps since that schedule last set it.
         key = ("schedules", id(self.trainer), id(self.param.obj), self.param.readable_name)
         self._rivals = rivals = build_context(self.graph).memo(key, list[Callable[[], float]])
         rivals.append(self._steps_since_change)
@@ -276,7 +276,7 @@ class CosineHyperParamSetter(_Schedule):
     def _follow_progress(self, step_scale: Fraction) -> None:
         super()._follow_progress(step_scale)
         if self._total is None and self.trainer.max_epoch < ENDLESS_EPOCHS:
-            # It ends with the epochs, so it goes by them, whatever the global step is.
+            # The schedule ends with the last epoch, so its position follows the epochs done and not the global step.
             self._offset = self._scale * (self._steps_by_epochs() - self.global_step)
 
     def _before_train(self) -> None:

@@ -1,4 +1,4 @@
-"""Callbacks that speak TensorFlow's own language of hooks and run options."""
+"""Callbacks built on TensorFlow's session hooks and run options."""
 
 import math
 from typing import Any

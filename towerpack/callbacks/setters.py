@@ -50,7 +50,7 @@ class HyperParamSetter(Callback):
         return self.get_value_to_set()
 
     def _after_resume(self) -> None:
-        # A setter that is new to the run has just had its work in `_before_train` undone.
+        # Restoring the checkpoint has overwritten what a setter that is new to this run set in `_before_train`.
         if self._value_at_start is not None:
             self.param.set_value(self._value_at_start)
 

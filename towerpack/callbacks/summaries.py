@@ -61,7 +61,7 @@ class MovingAverageSummary(RunUpdateOps):
         self._restart_broken_averages()
 
     def _restart_broken_averages(self) -> None:
-        """Sums can overflow, and earlier versions stored those that had become NaN."""
+        """Reset averages whose sums are not finite: they overflowed, or an earlier release stored a NaN."""
         variables = [sums for _, sums, _ in self._averages]
         for variable, value in zip(variables, self.trainer.sess.run(variables), strict=True):
             if not np.isfinite(value).all():
@@ -102,7 +102,7 @@ class MergeAllSummaries(Callback):
         leaves_ranks_out = self._run_alone and self.chief_only and build_context(self.graph).processes > 1
         if leaves_ranks_out and any(op.type.startswith("Collective") for op in needed_ops(self._tensors)):
             raise ValueError("a summary sums over all ranks, so the chief cannot run it alone; use run_alone=False")
-        # Each summary is a writer, since several of these callbacks may report it.
+        # A scalar's name belongs to the summary and not to this callback, since several of these may report it.
         self._writers = [f"the summary {tensor.op.name!r}" for tensor in self._tensors]
         for summary, writer in zip(self._summaries, self._writers, strict=True):
             scalar_names(self.graph).reserve(writer, [] if scalar_source(summary) is None else [summary.name])

@@ -70,5 +70,5 @@ class TrainerView(Protocol):
 
 
 def run_of(trainer: TrainerView) -> RunView:
-    """Through the graph, since any attribute of a trainer could clash with a subclass's."""
+    """The trainer's current run. It is kept with the graph, since a trainer attribute could clash with a subclass's."""
     return build_context(trainer.graph).memo(RunView, list[RunView])[-1]

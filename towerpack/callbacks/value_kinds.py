@@ -6,7 +6,10 @@ import numpy as np
 
 
 class Fetched(NamedTuple):
-    """One batch of the tensor `name`, on its way to `user`. NaN passes each check, so a run that diverges goes on."""
+    """One batch of the tensor `name`. `user` is the inferencer or metric that reads it, for error messages.
+
+    NaN passes every check, so that a run that diverges goes on.
+    """
 
     user: str
     name: str

@@ -21,7 +21,8 @@ class WaitAlarm:
         self._done = threading.Event()
         self._thread: threading.Thread | None = None
         if threading.current_thread() is threading.main_thread() and hasattr(signal, "SIGURG"):
-            self._earlier_handler = signal.signal(signal.SIGURG, self._ring)  # unused, and harmless if it comes late
+            # SIGURG is rarely used, and is ignored by default, so one that arrives after `stop` does no harm.
+            self._earlier_handler = signal.signal(signal.SIGURG, self._ring)
             self._thread = threading.Thread(target=self._watch, args=(threading.get_ident(),), daemon=True)
             self._thread.start()
 

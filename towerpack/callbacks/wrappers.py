@@ -12,7 +12,7 @@ from towerpack.utils.arguments import function, whole_number
 
 
 class _Gate(ProxyCallback):
-    """Remembers whether its callback has had a turn, so that others can tell a late metric from a mistyped one."""
+    """Remembers whether its callback has run yet, so that a scalar still to come is not taken for a mistyped name."""
 
     _has_run = False
 
@@ -141,7 +141,7 @@ class EnableCallbackIf(_Gate):
             self.cb.trigger_epoch()
 
     def _note_step_turn(self) -> None:
-        # One that also works at an epoch's end may report only then.
+        # A step counts as a turn only if the callback has no `trigger_epoch`, where it might report instead.
         self._has_run = self._has_run or "trigger_epoch" not in self._hooks_passed_on
 
 

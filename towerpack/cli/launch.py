@@ -81,7 +81,9 @@ def _attempt(command: Sequence[str], ranks: int, processes: list[subprocess.Pope
         for rank in range(ranks):
             config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}})
             processes.append(_start(command, {**os.environ, "TF_CONFIG": config, "PYTHONUNBUFFERED": "1"}))
-        if signals:  # some ranks missed it, and would wait for the others; none has trained yet
+        # A signal came during the start. Ranks started after it would wait for the others, so all are killed; none has
+        # trained yet.
+        if signals:
             return 0
         relays = [
             threading.Thread(target=_relay, args=(pipe, stream, f"[rank {rank}] "), daemon=True)

@@ -75,7 +75,7 @@ def _call(original: Callable[..., Any], scope: TowerScope, layer: keras.Layer, *
 
 
 def _refuse_stateful_rnns(layer: keras.Layer) -> None:
-    """Only the main training tower updates state, so any other would start each batch from that tower's."""
+    """Only the main training tower updates an RNN's state, so other towers would start each batch from its state."""
     for part in layer._flatten_layers():
         if isinstance(part, keras.layers.RNN) and part.stateful:
             raise ValueError(
@@ -126,7 +126,7 @@ def _eagerly(original: Callable[..., Any], scope: TowerScope, *args: Any, **kwar
 
 
 def _assign(original: Callable[..., Any], scope: TowerScope, variable: keras.Variable, value: Any) -> Any:
-    """Keras would first make a constant in the graph of an array that is being loaded."""
+    """Load arrays eagerly. Keras would otherwise turn each into a constant in the graph."""
     if scope.in_call or isinstance(value, keras.Variable | tf.Variable) or tf.is_symbolic_tensor(value):
         return original(variable, value)
     weights.make_eager([variable])
@@ -246,7 +246,8 @@ def _is_suspended() -> bool:
 _WRAPPERS = Wrappers(
     {
         (tf.compat.v1.variable_scope, "__enter__"): _in_tower(_enter_variable_scope),
-        (keras.Layer, "_initialize_tracker"): _in_tower(_make_layer),  # Keras inspects the arguments of __init__
+        # Stands in for `__init__`, which cannot be wrapped because Keras inspects its arguments.
+        (keras.Layer, "_initialize_tracker"): _in_tower(_make_layer),
         (keras.Layer, "__call__"): _in_tower(_call),
         (keras.Layer, "_maybe_build"): _in_tower(_maybe_build),
         (keras.Layer, "_get_regularization_losses"): _in_tower(_penalties),

@@ -28,7 +28,7 @@ class Named:
     name: str
     holder: keras.Layer | None
     by_attribute: bool = False
-    #: 0, or a number that tells apart the objects that have one name, and so share weights, under `reuse`.
+    #: Normally 0. Under `reuse` several objects have one name and share its weights; this number tells them apart.
     twin: int = 0
 
 
@@ -38,7 +38,10 @@ def named_in(graph: tf.Graph) -> dict[int, Named]:
 
 
 def pretrained_names() -> set[str]:
-    """If any Keras weight of the default graph was loaded or trained, all but those that are known to be new."""
+    """The names of the default graph's Keras weights, less those known to be freshly initialised.
+
+    Empty unless at least one weight is known to have been loaded or trained.
+    """
     weights = [one for one in named_in(root_graph()).values() if isinstance(one.item, keras.Variable)]
     is_set = {one.name: has_been_set(one.item, one.holder) for one in weights if not one.twin}
     return {name for name in is_set if is_set[name] is not False} if any(is_set.values()) else set()
@@ -109,7 +112,8 @@ class Namer:
                 if wanted == attribute and attribute not in vars(self._owner) and id(item) not in self._made_before:
                     self._note_place(item, re.sub(r"_\d+$", "", attribute))  # in a list
                 self._roots[id(item)] = item
-            # What an earlier tower left here takes no name until it is used, since this one may yet replace it.
+            # A layer that an earlier tower stored in this attribute takes its name here only once this tower uses it,
+            # since this tower may still replace the attribute.
             if is_new or (id(item) in self._roots and isinstance(item, keras.Layer)):
                 self._name_tree(item, "", None)
 

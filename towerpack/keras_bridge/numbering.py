@@ -1,8 +1,9 @@
-"""Noticing when a layer that is named by its place would get another layer's weights.
+"""Detects when an unnamed Keras layer would get another layer's weights.
 
-A tower that skips 'dense' gives that name to the layer after it. Two signs show this. The true weights of the tower's
-last such layer are left over, under a higher number; and a tensor comes from other layers than the tensor of the same
-name in another tower. Both together are an error. One alone is a warning, since a correct model can show it too.
+Unnamed layers are numbered in call order: 'dense', 'dense_1' and so on. If a tower skips 'dense', the next layer takes
+that name, and with it the wrong weights. Two signs show this. First, another tower has one more layer in the series,
+whose weights would fit this tower's last one. Second, tensors of the same name in the two towers are computed from
+different layers. Both signs together are an error. One alone is a warning, since a correct model can show it too.
 """
 
 import functools
@@ -23,19 +24,23 @@ class Numbering:
     """The names of one tower."""
 
     is_training: bool
-    #: The names that depend on their order, by what they have in common: {'dense': ['dense', 'dense_1']}.
+    #: The names that were given by call order, grouped by stem: {'dense': ['dense', 'dense_1']}.
     series: dict[str, list[str]] = field(default_factory=dict)
-    #: All its names that have weights or may get some.
+    #: The names of the tower's layers and variables that have weights, or may get some once built.
     taken: set[str] = field(default_factory=set)
-    #: The weights that it read.
+    #: The shape of each weight that the tower read, by name.
     shapes: dict[str, Shape] = field(default_factory=dict)
-    #: The names of the trainable ones, by their variables' ops.
+    #: The name of each trainable weight, by its variable's op.
     weights: dict[tf.Operation, str] = field(default_factory=dict)
     #: The layers that each tensor is computed from, by the tensor's name.
     layers_behind: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def doubts(self, weights: Collection[str], shape_of: Callable[[str], Shape]) -> Iterator[tuple[str, str]]:
-        """A series' last layer, and a later one among `weights` that the tower lacks and that may be the same."""
+        """Pairs of names (last, later) that may be the same layer.
+
+        `last` is the tower's last layer in a series. `later` has a higher number, is among `weights` but not in the
+        tower, and has weights of the same shapes.
+        """
         own = _by_holder(self.shapes)
         for later in _by_holder(weights):
             stem, _, number = later.rpartition("_")
@@ -68,7 +73,7 @@ def check_shape(name: str, shape: Shape) -> None:
 
 
 def check_weights(graph: tf.Graph, source: str, weights: Collection[str], shape_of: Callable[[str], Shape]) -> None:
-    """Raise if a graph for inference alone may lack a layer that `weights` were trained with, before one it has."""
+    """Raise if an inference-only graph may have skipped a layer that `weights` have, and so misnumbered the rest."""
     towers = _towers(graph)
     if any(tower.is_training for tower in towers):
         return
@@ -121,7 +126,11 @@ def _compare(tower: Numbering, other: Numbering) -> None:
 
 
 def _layers_behind(tower: Numbering, ops: Sequence[tf.Operation]) -> dict[str, frozenset[str]]:
-    """Only for names that the user chose, and used once. Others, such as 'Mean_1', shift as the layers' do."""
+    """The layers that each tensor depends on, by the tensor's name.
+
+    It covers only names that the user chose and used once. Automatic ones, such as 'Mean_1', shift when a layer is
+    skipped, and so cannot be compared between towers.
+    """
     union = functools.cache(lambda sets: frozenset().union(*sets))  # most ops then share a set with their neighbours
     behind = {op: frozenset(_by_holder([name])) for op, name in tower.weights.items()}
     by_name = defaultdict(list)

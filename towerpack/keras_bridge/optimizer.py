@@ -56,7 +56,8 @@ class KerasOptimizer(OptimizerWithSettings):
     def compute_gradients(self, loss: Any, var_list: Any = None, *args: Any, **kwargs: Any) -> Any:
         variables = tf.compat.v1.trainable_variables() if var_list is None else tf.nest.flatten(var_list)
         for template in self._templates.share_out(variables):
-            template.rate()  # now, so that no replica takes it for a slot
+            # Make the rate's variable now. If `apply_gradients` made it, replicas would treat it as a slot.
+            template.rate()
         return super().compute_gradients(loss, var_list, *args, **kwargs)
 
     def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> tf.Operation:
@@ -120,7 +121,8 @@ def _finish_building(optimizer: Any) -> None:
         for slot, value in assignments:
             slot.assign(value)
 
-    if assignments := build_context().memo((_finish_building, optimizer), find):  # once: a saver adds its own later
+    # Searched only once, since a saver later adds assignments of its own to the same variables.
+    if assignments := build_context().memo((_finish_building, optimizer), find):
         tf.cond(tf.equal(optimizer._iterations._value, 0), assign, lambda: None)
 
 
@@ -150,7 +152,8 @@ def _apply(optimizer: Any, changes: list[tuple[keras.Variable, Any, Settings]]) 
                         apply_weight_decay([variable])
 
     methods: dict[str, Any] = {"update_step": update_at_own_rate, "_apply_weight_decay": decay_by_group}
-    if is_spread:  # it has nothing to sum, but would pass every gradient through one op
+    # Keras has no replicas to sum over here, but would still pass every gradient through one op.
+    if is_spread:
         methods["_all_reduce_sum_gradients"] = lambda pairs: pairs
     with _replacing(optimizer, {} if set(settings.values()) == {Settings()} and not is_spread else methods):
         optimizer.apply([gradient for _, gradient, _ in changes], [variable for variable, _, _ in changes])
@@ -232,7 +235,7 @@ class _Template:
         return self._variable().read_value if isinstance(rate, keras.Variable) else rate
 
     def current_rate(self) -> Any:
-        """That variable, or else the tensor of the schedule's value in the first copy, if there is one."""
+        """The rate's variable. For a schedule, its current value in the optimizer's first copy; None before that."""
         if isinstance(self._optimizer._learning_rate, keras.Variable):
             return self._variable()
         first = build_context().memo((self, "first copy"), lambda: None)
@@ -272,7 +275,11 @@ class _Template:
 
 
 def _is_named_by(pattern: re.Pattern[str], name: str) -> bool:
-    """Keras looks only in a name's last part. Other parts count where that is surely meant: 'b' is not 'backbone'."""
+    """Whether a pattern of `exclude_from_weight_decay` covers the variable `name`.
+
+    Keras searches only a name's last part. Here it also counts if the match contains a '/', or is the whole name or a
+    whole part of it: 'b' must not exclude everything in 'backbone'.
+    """
     parts = name.split("/")
     spans_parts = any("/" in match[0] for match in pattern.finditer(name))
     return spans_parts or bool(pattern.search(parts[-1])) or any(map(pattern.fullmatch, [name, *parts]))

@@ -1,6 +1,7 @@
 """Which earlier layer's weights a layer shares, when it is made in a variable scope with `reuse`.
 
-On each entry into such a scope, the layers made there repeat in order those that the scope already has.
+Each time such a scope is entered, its first new layer of a kind shares the weights of the scope's first earlier layer
+of that kind, the second those of the second, and so on.
 """
 
 import weakref
@@ -13,7 +14,10 @@ import tensorflow as tf
 
 @dataclass(eq=False)
 class _Entry:
-    """One `with variable_scope(...)`. Its `reuse` cannot tell whether the user asked, as towers set that too."""
+    """One `with variable_scope(...)` block.
+
+    It records whether the user asked for reuse. The scope's own `reuse` cannot tell, since towers set that too.
+    """
 
     is_asked_to_reuse: bool = False
 

@@ -130,7 +130,8 @@ class TowerScope(keras.StatelessScope):
         initializer = weights.redraw(named.item, named.holder)
         if initializer is not None and not self._has_been_copied(named):
             return initializer
-        # Here and not in the initializer, whose ops share the variable's device: they would keep it off the GPU.
+        # Made outside the initializer, whose ops must share the variable's device: these ops would keep the variable
+        # off the GPU.
         kept = first_value(value)
         return lambda shape, dtype: kept
 

@@ -71,7 +71,7 @@ def note_birth(variable: keras.Variable, initializer: Any) -> None:
 
 
 def make_eager(variables: Iterable[keras.Variable]) -> None:
-    """Free the variables that were made while a graph was the default, outside any tower, from that graph."""
+    """Give eager storage to Keras variables that were made outside any tower while a graph was the default."""
     bound: dict[tf.Graph, list[keras.Variable]] = {}
     for variable in variables:
         if variable._value is None:
@@ -156,7 +156,8 @@ def _source_of(
             continue
         if np.array_equal(draw, value):
             return with_graph_seed(initializer)
-        if isinstance(layer, keras.layers.EinsumDense) and value.size > 1:  # its copy also has another scale
+        # EinsumDense draws from a copy of its initializer, which also has another scale.
+        if isinstance(layer, keras.layers.EinsumDense) and value.size > 1:
             scale, seeded = np.abs(value).max() / np.abs(draw).max(), with_graph_seed(initializer)
             if np.allclose(draw * scale, value, rtol=0, atol=1e-6):
                 return lambda shape, dtype: seeded(shape, dtype) * float(f"{scale:.5g}")

@@ -16,7 +16,8 @@ def building_for_gpu() -> bool:
 def in_supported_layout(op: Callable[[tf.Tensor, str], tf.Tensor], x: tf.Tensor, layout: str) -> tf.Tensor:
     """`op(x, layout)`, but through NHWC on a CPU, where NCHW needs oneDNN and works for only some dtypes.
 
-    oneDNN also fails on a batch of none, so a selection such as a detector's regions gets a row of zeros if need be.
+    oneDNN also fails on an empty batch. So if the rows of `x` were selected in the graph, as a detector's regions are,
+    an empty batch is padded with one row of zeros, which is cut from the result.
     """
     is_selection = _may_have_no_rows(x)
     if (layout == "NHWC" and not is_selection) or building_for_gpu():

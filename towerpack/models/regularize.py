@@ -126,10 +126,10 @@ def _sort_losses(losses: Sequence[Any], tower: Any) -> tuple[dict[str, list[Any]
 
 
 def _as_in_main_tower(tower: Any, call: str, own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
-    """The tower's own items if it has any, else the shared ones, by variable name.
+    """The variables or losses for a tower to regularise, by variable name: its own if it has any, else the shared.
 
-    A later tower gets the names that the main tower had at the same call. Otherwise it would also regularise shared
-    variables that the model makes further on, and its cost would differ from the main tower's.
+    A later tower gets only the names that the main tower had at the same call. Otherwise it would also regularise
+    shared variables that the model makes further on, and its cost would differ from the main tower's.
     """
     if tower is None:
         return shared

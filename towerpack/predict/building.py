@@ -55,7 +55,8 @@ def open_session(config: PredictConfig, towers: Sequence[Tower]) -> tf.compat.v1
     session = config.session_creator.create_session()
     try:
         unloaded = _load(session, loader, variables)
-        if isinstance(loader, JustCurrentSession):  # weights that are given should replace a hub's too
+        # Pretrained Keras weights count as loaded only if there is no loader. A loader should replace them too.
+        if isinstance(loader, JustCurrentSession):
             pretrained = keras_bridge.pretrained_names()
             unloaded = [name for name in unloaded if name not in pretrained]
         if unloaded:

@@ -161,7 +161,7 @@ def _by_name(names: Sequence[str], tensors: Sequence[tf.Tensor]) -> dict[str, tf
 
 
 def _refuse_python_ops(graph: tf.Graph, ops: set[tf.Operation]) -> None:
-    """They would pass the check in this process, and fail in every other."""
+    """Ops that call Python would pass the export's check in this process, and fail in every other."""
     functions = {function.signature.name: function for function in graph.as_graph_def().library.function}
     found = [op.name for op in ops if _calls_python(op.node_def, functions)]
     if found:

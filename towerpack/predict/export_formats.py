@@ -57,7 +57,10 @@ def write_saved_model(model: LiveModel, folder: Path, tags: Sequence[str], signa
 
 
 def _remove_fed_first_values(graph: tf.Graph, file: Path) -> None:
-    """Nothing runs them once the variables are stored, but a server without Python would refuse their op."""
+    """Replace the Python ops that give variables their first values with placeholders.
+
+    Nothing runs them once the variables are stored, but a server without Python would refuse to load them.
+    """
     fed = {tensor.op.name: tensor for tensor in fed_first_values(graph)}
     saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
     for node in saved.meta_graphs[0].graph_def.node:

@@ -13,7 +13,8 @@ import tensorflow as tf
 
 def write_onnx(model: LiveModel, file: Path, opset: int) -> None:
     tf2onnx, onnx = require("tf2onnx"), require("onnx")
-    graph = frozen_graph(model, keep_loops_whole=True)  # taken apart, those of recurrent layers do not convert
+    # The loops of recurrent layers do not convert once they are lowered to Switch and Merge ops.
+    graph = frozen_graph(model, keep_loops_whole=True)
     _replace_erfc(graph)
     converted, _ = tf2onnx.convert.from_graph_def(
         graph,

@@ -45,7 +45,7 @@ class MultiTowerOfflinePredictor(_SessionOwner):
         self.predictors = [OnlinePredictor(*tower, config.return_input, session) for tower in built]
 
     def get_predictor(self, n: int) -> OnlinePredictor:
-        """The predictor of tower `n`, counted round and round."""
+        """The predictor of tower `n`, modulo the number of towers."""
         return self.predictors[n % len(self.predictors)]
 
     def get_predictors(self) -> list[OnlinePredictor]:

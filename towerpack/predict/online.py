@@ -100,7 +100,7 @@ class OnlinePredictor(PredictorBase):
 
 
 def own_copies(results: list[Any]) -> list[Any]:
-    """A session's result may share memory with an input or a variable, and so change it or change with it."""
+    """Copy the arrays, since a session's result may share memory with an input or a variable."""
     return [result.copy() if type(result) is np.ndarray else result for result in results]
 
 

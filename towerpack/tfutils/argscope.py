@@ -18,8 +18,8 @@ __all__ = ["argscope", "enable_argscope_for_function", "enable_argscope_for_modu
 _Function = Callable[..., Any]
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
-# A layer's key is its name, so a user's replacement for Conv2D follows argscope(Conv2D). Another function is its
-# own key, because unrelated modules have functions of one name.
+# Layers are keyed by name, so that a user's replacement for Conv2D follows argscope(Conv2D). Other functions are keyed
+# by the function itself, because unrelated modules have functions with the same name.
 _defaults: ContextVar[Mapping[Hashable, Mapping[str, Any]]] = ContextVar("argscope", default=MappingProxyType({}))
 
 
@@ -105,7 +105,11 @@ def with_scope_defaults(
 
 
 def _takes_any_keyword(func: _Function) -> bool:
-    """Also through a decorator of the user's, which may rename keywords. Those of `aliases` have been resolved."""
+    """Whether `func` accepts any keyword.
+
+    A user's decorator with `**kwargs` counts, since it may rename keywords. Towerpack's own decorators do not, since
+    `aliases` have been resolved already: the function inside decides.
+    """
     inner = getattr(func, "__wrapped__", None)
     is_users = not getattr(func, "__globals__", {}).get("__name__", "").startswith("towerpack.")
     kinds = {parameter.kind for parameter in inspect.signature(func, follow_wrapped=False).parameters.values()}

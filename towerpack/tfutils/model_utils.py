@@ -14,7 +14,7 @@ def describe_trainable_vars() -> None:
 
 
 def summarize_trainable_vars() -> None:
-    """The same for the start of a run, where the terminal gets only the totals."""
+    """Log the totals at the start of a run. The table goes only to log.log."""
     table, totals = _table_and_totals()
     logger.detail(f"Trainable variables:\n{table}")
     where = "log.log has" if logger.get_logger_dir() else "logger.setLevel('DEBUG') shows"

@@ -31,7 +31,8 @@ __all__ = [
 ]
 
 Optimizer: TypeAlias = tf.compat.v1.train.Optimizer
-# A step without weight still counts this much, so that a batch of only such steps applies the cost's other terms.
+# The least weight that a step counts for. If every accumulated step has weight 0, the cost's unweighted terms are then
+# still applied.
 _LEAST_WEIGHT = 2.0**-60
 # Optimizers that divide each gradient by its own size.
 _IGNORES_SCALE = re.compile("ada(m|grad|delta|factor)|rmsprop|lamb|lion|muon", re.IGNORECASE)
@@ -105,10 +106,10 @@ def unwrapped(optimizer: Optimizer) -> Optimizer:
 
 
 def optimizer_name(optimizer: Optimizer) -> str:
-    """That of the real optimizer inside any wrappers."""
+    """The name of the real optimizer inside any wrappers."""
     try:
         return unwrapped(optimizer).get_name()
-    except AttributeError:  # a user's own need not call the base class's __init__, or have that base
+    except AttributeError:  # a user's optimizer may not inherit from Optimizer, or may skip its __init__
         return type(unwrapped(optimizer)).__name__
 
 

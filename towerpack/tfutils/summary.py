@@ -121,7 +121,10 @@ def _pooled_average(name: str, formula: Formula, new: tf.Tensor, decay: float, c
 def _store_if_finite(
     value: tf.Tensor, name: str, sums: tf.Variable, updated: tf.Tensor, earlier: tf.Tensor
 ) -> tf.Operation:
-    """A value that is not finite shows in its own step's average. Later ones leave it out, and the log says so."""
+    """Store `updated` in `sums`, or `earlier` if `value` is not finite.
+
+    So a NaN shows in its own step's average, but not in later ones. The skipped steps are counted for the log.
+    """
     update, context = sums.assign(updated, read_value=False), build_context()
 
     def guard() -> None:

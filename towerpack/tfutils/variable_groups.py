@@ -77,7 +77,7 @@ class _Groups:
         self._groups = groups
 
     def of(self, variables: Sequence[tf.Variable]) -> list[Settings | None]:
-        """Each variable's settings, or None if it is frozen. Those that are new to it are logged."""
+        """Each variable's settings, or None if it is frozen. A variable's group is logged when it is first seen."""
         settings = build_context().memo(self, dict[str, Settings | None])
         if new := [variable for variable in variables if name_of(variable) not in settings]:
             settings.update(self._assign(new))

@@ -9,7 +9,7 @@ _Function = TypeVar("_Function")
 
 
 class NotAWholeNumber(TypeError, ValueError):
-    """Both, because 2.5 for a count can be called the wrong type or the wrong value, and programs catch either."""
+    """A TypeError and a ValueError, since a count of 2.5 can be seen as either, and programs catch either."""
 
 
 def whole_number(name: str, value: Any, minimum: int = 1, *, round_down: bool = False) -> int:

@@ -27,7 +27,8 @@ class Listing:
     latest: str = ""
     saved_at: dict[str, float] = field(default_factory=dict)  # by path, oldest first
     last_preserved: float = 0
-    kept_by: dict[str, list[str]] = field(default_factory=dict)  # if several savers share the folder; as comments
+    # Each saver's checkpoints, if several savers share the folder. The file holds them as comments.
+    kept_by: dict[str, list[str]] = field(default_factory=dict)
 
     def as_text(self) -> str:
         """For paths that need no escapes."""
@@ -91,7 +92,10 @@ def get_all_checkpoints(dir: StrPath, prefix: str = "model") -> list[tuple[str, 
 
 
 def _at_url(url: str) -> str:
-    """Look in an outline of the URL's folder, whose files are empty but for the list."""
+    """Resolve a URL by running the local search in a temporary folder with the same file names.
+
+    Only the `checkpoint` file is downloaded; the others are empty.
+    """
     folder, name = (url, "") if Store(url).files(deep=False) else split_url(url)
     store = Store(folder)
     with TemporaryDirectory() as outline:

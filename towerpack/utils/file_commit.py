@@ -48,7 +48,8 @@ def recover(folder: Path) -> None:
 
 
 def _move_out(staging: Path) -> None:
-    # For those who read meanwhile: data before its index, and the list of checkpoints last.
+    # So that a concurrent reader never finds half a checkpoint: data before its index, and the list of checkpoints
+    # last.
     for path in sorted(staging.iterdir(), key=lambda path: (not path.suffix, path.suffix == ".index")):
         if path.name != _COMMITTED:
             os.replace(path, staging.parent / path.name)

@@ -59,7 +59,10 @@ def numbered_gpus() -> list[str]:
 
 
 def show_only(numbers: Collection[int], count_gpus: Callable[[], int]) -> bool:
-    """Hide all other GPUs for good, and start CUDA with `count_gpus`. False if it has started, so that this fails."""
+    """Hide all GPUs but `numbers` for the rest of the process, and start CUDA by calling `count_gpus`.
+
+    Returns False if that had no effect, because CUDA had started already.
+    """
     gpus, own = numbered_gpus(), sorted(set(numbers))
     if _shown or own[-1] >= len(gpus) or len(own) == len(gpus):
         return True
@@ -81,7 +84,7 @@ def has_hidden_gpus() -> bool:
 
 
 def gpu_index(number: int) -> int:
-    """TensorFlow's index for the GPU that the program calls `number`. For a hidden one, it is one that is shown."""
+    """TensorFlow's index for the GPU that the program calls `number`. A hidden GPU is mapped to a visible one."""
     if number in _shown:
         return _shown.index(number)
     if not len(_shown) <= number < len(_before_hiding):
@@ -96,7 +99,7 @@ def gpu_index(number: int) -> int:
 
 
 def gpu_uuids(numbers: Collection[int]) -> list[str]:
-    """What tells these GPUs from all others, also in other containers. Empty without nvidia-smi."""
+    """The UUIDs of these GPUs, which identify them even across containers. Empty without nvidia-smi."""
     installed, visible = installed_gpus(), visible_gpus()
     entries = [visible[index] for index in map(gpu_index, numbers) if index < len(visible)]
     return [installed[int(entry)] if entry.isdigit() else entry for entry in entries]

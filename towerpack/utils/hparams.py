@@ -61,7 +61,7 @@ def _plain(value: Any) -> bool | int | float | str:
         return value
     if isinstance(value, set | frozenset):
         value = sorted(value, key=str)
-    # An address would differ between runs that do not.
+    # Text with a memory address would differ between identical runs.
     is_anonymous = " at 0x" in str(value) and not isinstance(value, str)
     text = getattr(value, "__qualname__", type(value).__name__ if is_anonymous else str(value))
     return text[:MOST_CHARACTERS].encode(errors="replace").decode()

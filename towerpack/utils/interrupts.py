@@ -16,7 +16,8 @@ from towerpack.utils import logger
 _Result = TypeVar("_Result")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PATIENCE = 1.0  # seconds that a wait for data may go on, so that a dataflow is rarely cut off in mid-item
-_ECHO = 0.02  # a launcher may pass on a Ctrl-C that the terminal has already delivered
+# Seconds within which a second Ctrl-C is ignored: a launcher may forward one that the terminal has already delivered.
+_ECHO = 0.02
 
 
 class Interrupted(BaseException):
@@ -82,7 +83,7 @@ def raise_unless_stopping(error: Exception) -> None:
 
 
 def current_wait() -> int | None:
-    """A number that tells the call of `wait_interruptibly` that is under way from all others."""
+    """A number that identifies the current call of `wait_interruptibly`; None outside one."""
     return _requests.waits if _requests.waiting else None
 
 
@@ -102,10 +103,10 @@ def wait_interruptibly(wait: Callable[[], _Result]) -> _Result:
 
 
 def call_abandonably(call: Callable[[], _Result], lacks_data: Callable[[bool], bool]) -> _Result:
-    """For a call that blocks outside Python, where no signal can end it. It runs in another thread.
+    """Run `call` in another thread, so that a signal can abandon it even though it blocks outside Python.
 
-    While it lasts, `lacks_data(for_good)` is asked now and then. After a signal `for_good` is true, and the answer
-    yes must then mean that the call will do nothing more: it is left behind, and Interrupted is raised.
+    While it runs, `lacks_data(for_good)` is called about once a second. `for_good` is true after a signal. Returning
+    True then promises that `call` will do nothing more; it is abandoned, and Interrupted is raised.
     """
     if not _requests.catching or threading.current_thread() is not threading.main_thread():
         return call()

@@ -33,7 +33,8 @@ class LocalCopy:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._owner: str | None = None  # what we have written to `.owner`
         self._found: tuple[bytes | None, ...] = ()
-        # Each file at the URL that is ours to replace, with the `_version` that it is a copy of, if that is known.
+        # The files at the URL that this machine may replace, each with the `_version` of the local file that it equals,
+        # or None if that is unknown.
         self._copies: dict[str, list[int] | None] = {}
 
     def download(self) -> None:
@@ -52,7 +53,8 @@ class LocalCopy:
     def _clear(self, there: Collection[str]) -> None:
         """Empty a local folder that is out of date, but keep beside it whatever the URL does not have."""
         for name, version in self._scan().items():
-            # A checkpoint that was uploaded and is gone has made way for newer ones, unless the URL was emptied.
+            # An uploaded checkpoint that the URL no longer has was deleted in favour of newer ones, so it need not be
+            # kept. That does not hold if the URL was emptied.
             is_spare = name in there or (is_numbered_part(name) and folder_of(name) + LIST_FILE in there)
             if is_spare and (name == "log.log" or version == self._copies.get(name)):
                 (self.folder / name).unlink()
@@ -74,7 +76,7 @@ class LocalCopy:
             self._write_record()
 
     def _newest(self, prefixes: Iterable[str]) -> list[str]:
-        """Those that resuming chooses from: each saver's last in its folder's list, or else the folder's highest."""
+        """The checkpoints that a run may resume from: in each folder, every saver's last listed, or else the latest."""
         steps = {prefix: int(prefix.rpartition("-")[2]) for prefix in prefixes if is_numbered(prefix)}
         newest = []
         for folder, highest in {folder_of(prefix): prefix for prefix in sorted(steps, key=steps.__getitem__)}.items():
@@ -91,7 +93,7 @@ class LocalCopy:
         return [[folder + base_name(one) for one in names] for names in (listing.saved_at, *listing.kept_by.values())]
 
     def _marks(self) -> tuple[bytes | None, ...]:
-        """What changes when another run starts or saves."""
+        """The URL's `.owner` and `checkpoint` files, which change when another run starts or saves there."""
         return self.store.read(OWNER), self.store.read(LIST_FILE)
 
     def _scan(self) -> dict[str, list[int]]:

@@ -40,14 +40,14 @@ def draw_confusion_matrix(matrix: np.ndarray, classes: Sequence[str]) -> Image.I
 
 
 def _shortened(name: str) -> str:
-    """On one line, and with both its ends, since long names often differ only in one."""
+    """`name` on one line, shortened in the middle, since long names often differ only at their start or end."""
     name, half = " ".join(name.split()), _LONGEST_NAME // 2
     return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
 
 
 @functools.cache
 def _font_with(character: str) -> str | None:
-    """The family of an installed font that can draw it. Without one, an escape says more than an empty box."""
+    """The family of an installed font that can draw `character`. Without one, the picture shows its escape code."""
     return next((family for family, known in _fonts() if ord(character) in known), None)
 
 

@@ -49,16 +49,17 @@ def open_mirror(url: str, action: str | None) -> "Mirror":
             else:
                 mirror.store.delete(names)
                 empty_folder(mirror.folder)
-    with suppress(FolderInUseError), lock_folder(mirror.folder):  # a run that holds it has the newest already
+    # If another run holds the local folder's lock, the folder is up to date already.
+    with suppress(FolderInUseError), lock_folder(mirror.folder):
         _retrying(mirror.download)
     return mirror
 
 
 class Mirror(LocalCopy):
-    """Keeps the URL a run folder that can be resumed, whenever this machine is lost.
+    """Uploads the local folder, so that the run can resume from the URL if this machine is lost at any moment.
 
-    The launch that last claimed the URL is named in its `.owner`. Only that one uploads, and only its local folder can
-    be ahead of the URL; any other is out of date.
+    The URL's `.owner` file names the launch that last claimed it. Only that launch uploads, and only its local folder
+    can be newer than the URL; any other local folder is out of date.
     """
 
     def __init__(self, url: str):
@@ -66,7 +67,7 @@ class Mirror(LocalCopy):
         self._process = os.getpid()
         self._outdated: dict[str, bool] = {}  # checkpoints to delete at the URL, and whether this machine had them
         self._earlier_events: set[str] = set()
-        self._still = threading.RLock()  # whoever holds it sees no checkpoint change
+        self._still = threading.RLock()  # no checkpoint changes while this is held
         self._wanted, self._ending = threading.Event(), threading.Event()
         self._ended_at = 0.0
         self._failure: Exception | None = None
@@ -101,7 +102,8 @@ class Mirror(LocalCopy):
         self.store.write(OWNER, owner.encode())
         names = self.store.finish_replacing()
         whole = {name for parts in checkpoints_among(names).values() for name in parts}
-        # What a kill left of an upload, or of a deletion. A graph by itself may be there on purpose.
+        # Delete the parts of checkpoints that a kill left half uploaded or half deleted. A lone .meta file stays, since
+        # it may be there on purpose.
         strays = own_parts(names) - whole
         self.store.delete(name for name in strays if is_numbered_part(name) and not name.endswith(".meta"))
 
@@ -122,7 +124,7 @@ class Mirror(LocalCopy):
             raise self._failure
 
     def drop(self, prefix: Path) -> None:
-        """Call before deleting a checkpoint that is no longer to be kept. Its copy goes once a newer one is there."""
+        """Call before deleting a local checkpoint. The URL's copy is deleted once a newer one has been uploaded."""
         self._outdated[prefix.relative_to(self.folder.resolve()).as_posix()] = Path(f"{prefix}.index").exists()
 
     @contextmanager
@@ -138,7 +140,7 @@ class Mirror(LocalCopy):
         self._finish()
 
     def catch_up(self) -> None:
-        """In `uploading`: wait as at its end, but then go on uploading."""
+        """Inside `uploading`: wait until everything has been uploaded, then go on uploading."""
         self._finish()
         self._start(_PATIENCE_AT_THE_END)
 
@@ -213,14 +215,16 @@ class Mirror(LocalCopy):
             self._write_record()
             lists = [unit for unit in units if base_name(unit) == LIST_FILE and not EARLIER.match(unit)]
             older = [unit for unit in units if is_numbered(unit) and unit not in newest]
-            # First what was set aside, since its original may be replaced; then what the newest checkpoint refers to.
+            # Upload files that were set aside first, since their originals at the URL may be replaced. The newest
+            # checkpoints go last, after the files that they refer to.
             ahead = sorted(units.keys() - {*lists, *older}, key=lambda unit: (not EARLIER.match(unit), unit in newest))
             try:
                 for unit in (*ahead, *lists):
                     self._send(outbox, {name: here[name] for name in units[unit]}, there)
                 self._delete(outdated, here, there)
                 for unit in older:
-                    # A newer save has the right of way, except over those that are kept for good.
+                    # If a newer save is waiting, skip older checkpoints, except those that are kept permanently, which
+                    # the `checkpoint` file no longer lists.
                     if not (self._wanted.is_set() and unit in listed):
                         self._send(outbox, {name: here[name] for name in units[unit]}, there)
             finally:
@@ -228,7 +232,7 @@ class Mirror(LocalCopy):
         return is_last
 
     def _changed(self, here: dict[str, list[int]]) -> dict[str, list[str]]:
-        """The files that go up together: a checkpoint's, by its prefix, and any other alone."""
+        """The changed files, in units that are uploaded together: a checkpoint's, by its prefix, or one other file."""
         units = checkpoints_among(here)
         taken = {name for parts in units.values() for name in parts}
         units |= {name: [name] for name in here.keys() - taken if not is_numbered_part(name)}
@@ -251,7 +255,7 @@ class Mirror(LocalCopy):
         *others, last = parts = list(versions)
         self._check_owner()
         if not others:
-            # It may still be growing, and clients want a file that holds still.
+            # Upload a copy, since the file may still be growing, and storage clients need it not to change.
             os.replace(shutil.copyfile(outbox / last, outbox / ".copy"), outbox / last)
         if others and last in there:
             self.store.replace(outbox, parts)
@@ -261,7 +265,10 @@ class Mirror(LocalCopy):
         self._copies |= versions
 
     def _delete(self, outdated: dict[str, bool], here: Collection[str], there: set[str]) -> None:
-        """A file that is merely gone from this machine stays, except events that the launch dropped or moved."""
+        """Delete at the URL the `outdated` checkpoints, and the event files that this launch removed or set aside.
+
+        Other files stay there, even if they are gone from this machine.
+        """
         skipped = [prefix for prefix, was_here in outdated.items() if was_here and f"{prefix}.index" not in there]
         if skipped and not self._has_skipped:
             self._has_skipped = True
@@ -292,7 +299,11 @@ class Mirror(LocalCopy):
 
 
 def _retrying(attempt: Callable[[], _Result], hopeless: tuple[type[OSError], ...] = ()) -> _Result:
-    """For what must succeed before training: starting afresh because the store is down would hide the run's work."""
+    """Retry `attempt` for `_PATIENCE` seconds, then raise.
+
+    For requests that must succeed before training: starting afresh because the store is down would hide the run's
+    earlier work.
+    """
     deadline, pause = time.monotonic() + _PATIENCE, _FIRST_PAUSE
     while True:
         try:

@@ -1,4 +1,4 @@
-"""What Python offers only in private."""
+"""Uses of Python's private API."""
 
 import concurrent.futures.thread  # noqa: F401  it registers its own shutdown, which must come after ours
 import threading

@@ -1,4 +1,4 @@
-"""Apart from the code that raises it, so that a command can catch it without loading TensorFlow."""
+"""ResumeError has a module of its own, so that a command can catch it without loading TensorFlow."""
 
 
 class ResumeError(RuntimeError):

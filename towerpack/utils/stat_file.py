@@ -17,7 +17,8 @@ MAX_BYTES = 256 * 2**20
 COUNTERS = ("epoch_num", "global_step")
 _FILE_NAMES = ("stat.json", "stats.json")
 
-# An unclosed string or comment matches to its end, or each of its quotes would start the search again.
+# The patterns also match an unclosed string or comment, up to its end. Otherwise the search would restart at each quote
+# inside it, and take quadratic time.
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*[\s\S]*?\*/|(/\*[\s\S]*)")
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")

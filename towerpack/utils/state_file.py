@@ -104,7 +104,7 @@ def _encode_array(kind: str, array: np.ndarray, arrays: list[np.ndarray]) -> Any
 
 
 def _attributes(value: Any, kind: str, parts: Any) -> Any:
-    """What an instance of a subclass holds besides its value; "items" if those are its attributes."""
+    """The attributes of an instance of a subclass, or "items" if it is a dict that serves as its own `__dict__`."""
     attributes = None if isinstance(value, np.memmap) else object.__getstate__(value)
     if getattr(value, "__dict__", None) is value:
         attributes = "items"

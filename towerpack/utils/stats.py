@@ -109,5 +109,5 @@ class BinaryStatistics:
 
     @property
     def false_negative(self) -> float:
-        """The share of the true positives that were missed."""
+        """The share of the actual positives that were missed."""
         return 1 - self.recall if self._recall.total else 0.0

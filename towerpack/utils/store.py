@@ -107,7 +107,7 @@ class Store:
                 self._fs.put_file(str(path), self._path(name))
 
     def write(self, name: str, data: bytes) -> None:
-        """In the way of `replace`, so that a store or a key that does not allow that fails here."""
+        """Write under a temporary name and move it, as `replace` does, so that missing rights to do so show early."""
         with self._asking():
             self._fs.pipe_file(self._path(_with_new(name)), data)
         self.move({_with_new(name): name})

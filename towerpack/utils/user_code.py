@@ -83,8 +83,8 @@ def load_module(source: str, purpose: str, *, also_in: str = "") -> ModuleType:
 def _locate(name: str, folders: list[str]) -> str | None:
     """The file or folder of a top-level module, found without running it.
 
-    The one of `folders` that holds it stays on the path, for its later imports and for worker processes. The others
-    do not: a stored run could name a folder whose files then stand in for libraries, with no word in the log.
+    If one of `folders` holds the module, that folder stays on `sys.path`, for the module's later imports and for worker
+    processes. The others are removed: a stored run could name a folder whose files would silently shadow libraries.
     """
     before = sys.path[:]
     sys.path[:0] = [folder for folder in folders if folder not in before]

@@ -17,7 +17,7 @@ import numpy as np
 class Kind(NamedTuple):
     type: type
     take_apart: Callable[[Any], Any]  # into simpler values
-    arguments: Callable[[Any], Any] = lambda parts: [parts]  # from those, for a call of `type`
+    arguments: Callable[[Any], Any] = lambda parts: [parts]  # from those values, the arguments for `type`
 
 
 _FACTORIES = {
@@ -138,7 +138,7 @@ class Dialect:
         return object_array(items[1:], layout[1] if self._describes_objects else layout)
 
     def _read_description(self, description: bytes) -> tuple[np.dtype, tuple[int, ...], int]:
-        """(dtype, shape, size in bytes) from what `describe_array` returned. Most data repeats a few."""
+        """(dtype, shape, size in bytes) from what `describe_array` returned. Cached, since descriptions recur."""
         fields = msgpack.unpackb(description)
         if not (isinstance(fields, list) and len(fields) == 2 and isinstance(fields[1], list)):
             raise ValueError(f"{fields!r:.100} does not describe an array")

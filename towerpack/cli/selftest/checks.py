@@ -15,7 +15,8 @@ from towerpack.train.trainers import SyncMultiGPUTrainerParameterServer, SyncMul
 PASSED, FAILED, SKIPPED, MEASURED = "passed", "FAILED", "skipped", "measured"
 Outcome = tuple[str, str]  # a verdict, and what was found
 
-_TOLERANCE = 2e-3  # of a variable's largest change; a lost tower among 64 makes eight times that
+# Relative to a variable's largest change. Losing one tower's gradient out of 64 gives eight times this error.
+_TOLERANCE = 2e-3
 _REDUCTIONS: dict[str, tuple[type, dict[str, str]]] = {
     **{f"replicated, {mode}": (SyncMultiGPUTrainerReplicated, {"mode": mode}) for mode in MODES},
     **{
