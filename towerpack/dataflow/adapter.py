@@ -1,7 +1,7 @@
 """The adapter for users' dataflows: the only code that looks into their attributes or changes their classes.
 
-A subclass need not declare its inputs, nor call `super()`. But programs call its methods directly, so those that it
-defines are wrapped when the class is made.
+A subclass need not declare its inputs, nor call `super()`. Programs call its `__iter__`, `__len__`, `reset_state` and
+`close` directly, so those are wrapped when the class is made, to keep the pipeline's state up to date.
 """
 
 import functools
@@ -85,7 +85,7 @@ def adapt_subclass(cls: type) -> None:
 
 
 def _adapt_pair(cls: type, name: str, old_name: str, adapt: Callable[[Method], Method]) -> None:
-    """Adapt a method that has two spellings, and let the one that `cls` lacks follow the one that it has."""
+    """Wrap a method that has a new and an old name, such as `__len__` and `size`. Defining either one gives both."""
     method, old_method = inspect.getattr_static(cls, name), inspect.getattr_static(cls, old_name)
     if _is_unadapted(method):
         method = adapt(method)
@@ -109,7 +109,7 @@ def _needs_no_arguments(method: Method) -> bool:
 
 
 def adapted(method: Any, role: str = "adapted") -> Any:
-    """Mark a method as one that keeps the contract already."""
+    """Mark a method as needing no wrapper, because it is built in or is a wrapper itself."""
     setattr(method, _MARK, role)
     return method
 
@@ -135,7 +135,7 @@ def _as_length(method: Method) -> Method:
 
 
 def _run_by_stage(action: str, method: Method) -> Method:
-    """Have `Stage.start` or `Stage.close` run the user's method, and then do what that left undone."""
+    """Wrap a user's `reset_state` or `close`, so that the stage and its inputs start or close without `super()`."""
 
     @functools.wraps(method)
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:

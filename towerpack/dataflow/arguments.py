@@ -18,7 +18,7 @@ def error_limit(value: Any) -> float:
 
 
 def as_datapoints(source: Any) -> Any:
-    """A string and a DataFrame are iterables too, whose letters and column names would pass for datapoints."""
+    """Refuse a string, and read a DataFrame by rows. Iterating over them would give letters and column names."""
     if isinstance(source, str | bytes):
         raise TypeError(
             f"expected datapoints, but got the text {source!r:.100}; load the file or list the folder first"

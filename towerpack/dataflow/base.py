@@ -68,7 +68,7 @@ class DataFlow:
     attributes are seeded, started and closed with it.
     """
 
-    #: A position is restored by running `__iter__` again and skipping. With False, the flow just carries on.
+    #: Restoring runs `__iter__` again and skips to the saved position. With False, nothing is run again or skipped.
     restore_by_replay = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -129,7 +129,7 @@ class DataFlow:
         return {**own.header, "position": own.position}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Make the next pass the rest of the one in which `saved` was taken. Raises ValueError for another pipeline."""
+        """Make the next `iter(flow)` continue from the position in `saved`. Raises ValueError for another pipeline."""
         state.load(stage_of(self), saved)
 
     def inexact_reason(self) -> str | None:
@@ -141,10 +141,10 @@ class DataFlow:
         return stage.state.inexact or next(filter(None, upstream_reasons), None)
 
     def shard(self, index: int, count: int) -> DataFlow:
-        """Share `index` of `count`. Shards with one seed have no overlap or padding, and map only their own items."""
+        """Shard `index` of `count`. Shards with one seed have no overlap or padding, and map only their own items."""
         return _Shard(self, index, count)
 
-    # How a built-in flow declares itself. `Stage` says what each part means; the prefix keeps clear of users' names.
+    # Built-in flows override the `_flow_*` members, which `Stage` documents. The prefix avoids users' attribute names.
 
     _flow_salt = ""
     _flow_would_wait: Any = None
@@ -193,7 +193,7 @@ class DataFlow:
     def _flow_copies(self) -> int:
         return 0
 
-    # Whether the flow's own code runs once for each item, and `self.rng` is then the item's.
+    # True if the flow's code is called once for each item, as a map's is. `self.rng` is then that item's generator.
     _flow_draws_by_item = False
 
 
@@ -236,7 +236,7 @@ class IndexedDataFlow(RNGDataFlow):
             ordinal = share.after(ordinal)
 
     def _flow_may_draw(self) -> bool:
-        """False spares the cost of setting up each item's randomness."""
+        """Whether `__getitem__` may draw random numbers. False saves setting up a generator for each item."""
         return True
 
     def _flow_label(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 Position = Any
 Stream = Iterator[tuple[Any, Position]]
 
-# Stages that make many passes over their input within one of their own number them `own * PASS_STRIDE + n`.
+# A stage that reads many passes of its input during its own pass `index` numbers them `index * PASS_STRIDE + n`.
 PASS_STRIDE = 2**32
 
 
@@ -25,7 +25,10 @@ def last_ordinal(index: int, last: Position) -> int:
 
 
 class Share(NamedTuple):
-    """Every `parts`-th run of `block` items, counted as if `offset` items had come first."""
+    """The items of a pass that belong to one shard.
+
+    Blocks of `block` items go to `parts` shards in turn, and this is shard `part`. Items are counted from `offset`.
+    """
 
     part: int = 0
     parts: int = 1

@@ -17,8 +17,8 @@ class Draws:
     """The source of one stage's random numbers."""
 
     seed: int | None = None
-    by_chance = False  # nobody chose the seed, so another process has another
-    adopted = False  # the flow was made by the code of another while that ran, so is no part of its saved state
+    by_chance = False  # the seed was picked at random, so other processes have different ones
+    adopted = False  # another flow's code made this flow while running, so it is not part of that flow's saved state
     identity = 0  # tells the stages of one pipeline apart
     _generator: np.random.RandomState | None = None
     _labels: tuple[int | str, ...] = ()
@@ -94,7 +94,7 @@ def seed_globals(key: int, ordinal: int) -> None:
     mixed = (key + ordinal * 0x9E3779B97F4A7C15) & _MASK
     np.random.seed(mixed & 0xFFFFFFFF)
     random.seed(mixed)
-    # PyTorch has NumPy's algorithm, so with the same 32 bits the two would draw related numbers.
+    # PyTorch and NumPy use the same algorithm, so equal seeds would make them draw related numbers.
     if generator := getattr(sys.modules.get("torch"), "default_generator", None):
         generator.manual_seed(mixed ^ 0x5BD1E995)
     if set_seed := getattr(sys.modules.get("cv2"), "setRNGSeed", None):

@@ -24,8 +24,9 @@ SAMPLED_AT_FIRST, _SAMPLE_STRIDE = 32, 256
 def replayed_pass(stage: Stage, produce: Callable[[], Any], index: int, last: Position, share: Share) -> Stream:
     """Pass `index` over the iterable that `produce()` returns, going on after `last` if that lies in this pass.
 
-    A position is (pass, ordinal, (fingerprint of the first item, passes begun earlier, inputs' state at the start,
-    checksum of a sample of the items so far)). Earlier releases saved no checksum.
+    A position is (pass, ordinal, origin). The origin holds the first item's fingerprint, the passes begun before this
+    one, the inputs' state when it began, and a checksum of a sample of its items so far. Positions saved by earlier
+    releases lack that checksum.
     """
     first, whole = last_ordinal(index, last) + 1, share.parts == 1
     if stage.is_replayed and last is not None:
@@ -61,7 +62,7 @@ def _checked_pass(stage: Stage, produce: Callable[[], Any], index: int, last: Po
 
 
 def items_of(stage: Stage, source: Any) -> Iterable[Any]:
-    """One pass over `source`. Among other flows, an iterator that is used up would go unnoticed."""
+    """One pass over `source`. Warns of a used-up iterator, which would go unnoticed when mixed with other flows."""
     if not isinstance(source, Iterator) or stage.state.passes_run == 1:
         return source
     head = list(islice(items := iter(source), 1))
@@ -75,7 +76,7 @@ def items_of(stage: Stage, source: Any) -> Iterable[Any]:
 
 
 def _items(state: StageState, produce: Callable[[], Any], index: int, start: int = 0) -> Generator[Any, None, None]:
-    """Run the user's code, marked as running only while it does."""
+    """The items of `produce()`. `running.state` is this flow's while its code runs, but not between items."""
     state.user_pass = UserPass(index, _extended(state.user_pass.history, index))
     state.passes_run += 1
     state.draws.reseed_generator(index, start)
@@ -97,7 +98,7 @@ def _items(state: StageState, produce: Callable[[], Any], index: int, start: int
 
 
 def _catch_up(stage: Stage, produce: Callable[[], Any], last: Position, resumed: bool) -> None:
-    """Bring a flow to where the saved run's was when the wanted pass began."""
+    """Put the flow and its inputs into the state that they had in the saved run when the wanted pass began."""
     index, ordinal, (_, history, marks, *_) = last
     state = stage.state
     fresh = state.passes_run == 0
@@ -116,7 +117,10 @@ def _catch_up(stage: Stage, produce: Callable[[], Any], last: Position, resumed:
 
 
 def _extended(history: Any, index: int) -> Any:
-    """Add a pass to runs of (first, step, number). None stands for a history too irregular to keep."""
+    """`history` with pass `index` added.
+
+    A history lists pass numbers as arithmetic sequences (first, step, count). It becomes None if it needs too many.
+    """
     if history:
         first, step, number = history[-1]
         if number == 1 or index == first + step * number:
@@ -131,6 +135,7 @@ def _discard(items: Generator[Any, None, None], number: int) -> None:
 
 
 def _mark(state: StageState) -> tuple[int, Position, bool]:
+    """An input's (next pass, position, whether that position's pass is unfinished), for `_catch_up` to put back."""
     still_open = state.position is not None and (state.open_passes > 0 or state.resuming)
     return state.next_pass, state.position, still_open
 

@@ -1,4 +1,4 @@
-"""What a stage holds open, and waiting for it without staying silent."""
+"""The workers or socket that a stage holds open, and the warning when a wait for them takes long."""
 
 import os
 import threading
@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from towerpack.utils import logger
 
-# How often a waiting stage looks up to see whether it was closed or its workers died.
+# How often a waiting stage checks whether it was closed or its workers died.
 POLL_SECONDS = 0.1
 _STALL_VARIABLE = "TOWERPACK_STALL_SECONDS"
 
@@ -21,8 +21,9 @@ class DataFlowTerminated(RuntimeError):
 class Resource:
     """The workers or socket of `stage`, which any thread may close while another waits on it.
 
-    The process that made it runs `_cleanup` on `close()`, when it is collected, or at exit. So nothing in there may
-    refer to the resource itself. It waits for `_lock`, so hold that no longer than POLL_SECONDS.
+    `_cleanup` runs on `close()`, on garbage collection or at exit, and only in the process that made the resource. Its
+    callbacks must not refer to the resource, which would then never be collected. Closing waits for `_lock`, so hold
+    that no longer than POLL_SECONDS.
     """
 
     def __init__(self, stage: str) -> None:
@@ -44,7 +45,7 @@ class Resource:
 
     @contextmanager
     def _or_close(self) -> Iterator[None]:
-        """For work that must not be left half done. After an interruption, the next pass gets a new resource."""
+        """Close the resource if the block raises, as half-done work makes it unusable. The next pass gets a new one."""
         try:
             yield
         except BaseException:

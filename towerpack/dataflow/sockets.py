@@ -18,14 +18,14 @@ from towerpack.dataflow.resources import POLL_SECONDS, Resource, Wait
 from towerpack.utils import logger
 from towerpack.utils.argtools import log_once
 
-# ZMQ enforces a size limit by hanging up without a word. So it lets through anything this small, and a sender
-# announces each larger message: either way the receiver can say what it refused.
+# ZMQ enforces its size limit by disconnecting, with no error. So that limit is never set below this size, and a sender
+# first announces the size of each larger message. Either way the receiver learns the size, and can report it.
 ANNOUNCED_ABOVE = 2**20
 ANNOUNCEMENT = struct.Struct("<4sQ")
 ANNOUNCEMENT_MAGIC = b"TPK\xff"
 _ENCRYPTION_BYTES = 64
 _KEEPALIVE_SECONDS = 30
-# Which of the two comes depends on whether this end or the other is the first to notice a mismatch.
+# A failed handshake gives one of these two events, depending on which end notices the mismatch first.
 _HANDSHAKE_FAILED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
 _EVENTS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED | _HANDSHAKE_FAILED
 _REDIAL_SECONDS = 1.0
@@ -71,7 +71,7 @@ def attach(socket: zmq.Socket, address: str, bind: bool, cleanup: ExitStack) -> 
     if bind:
         warn_if_exposed(address, has_keys=socket.mechanism == zmq.CURVE)
     socket.ipv6 = "[" in address
-    # Notices a machine that vanished. ZMQ's own heartbeats would take back-pressure for that.
+    # TCP keepalive notices a machine that has vanished. ZMQ's heartbeats would mistake a full queue for one.
     socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, _KEEPALIVE_SECONDS
     path = address[6:] if bind and address.startswith("ipc://") and address[6] not in "@*" else None
     if path:
@@ -216,7 +216,8 @@ class Receiver(Resource):
         authenticator.configure_curve_callback("*", _SenderKeys(sender_keys))
         authenticator.start()
         self._cleanup.callback(authenticator.stop)
-        self._cleanup.callback(self._socket.close, linger=0)  # first, for with no authenticator ZMQ admits everyone
+        # Registered last, so the socket closes first: without an authenticator, ZMQ admits everyone.
+        self._cleanup.callback(self._socket.close, linger=0)
         self._socket.curve_secretkey, self._socket.curve_server = secret_key, True
 
     def has_message(self) -> bool:

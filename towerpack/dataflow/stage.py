@@ -28,7 +28,7 @@ class UserPass:
     index: int = -1
     history: Any = ()  # the passes begun so far, this one included
     nested_passes: int = 0  # calls of `super().__iter__()`
-    adoptions: int = 0  # flows that its code has made
+    adoptions: int = 0  # flows that its code has made during the pass; the count sets their seeds apart
 
 
 class StageState:
@@ -54,10 +54,13 @@ class StageState:
         self.kept: Any = None  # what the stage carries from one pass into the next
         self.restored = False  # to a position after the start
         self.inexact: str | None = None
-        self.header: dict[str, Any] | None = None  # the part of `state_dict()` that does not move
+        self.header: dict[str, Any] | None = None  # `state_dict()` without the position, cached
 
     def report_inexact(self, reason: str) -> None:
-        """For what shows only while the flow is read, when a trainer has asked for `inexact_reason()` already."""
+        """Record an inexact restore that shows only while reading.
+
+        It is also logged, since a trainer has already asked for `inexact_reason()` by then.
+        """
         if self.inexact is None:
             self.inexact = reason
             logger.warning(f"The data position is not restored exactly: {reason}.")
@@ -83,19 +86,20 @@ def stage_of(flow: Any) -> Stage:
 class Stage:
     """What one dataflow declares, and what a pipeline does with that.
 
-    It is made on demand. A flow that kept it would be in a reference cycle, and its workers would outlive it.
+    It is made on demand. Storing it in the flow would form a reference cycle, so dropping the flow would not stop its
+    workers.
     """
 
     flow: Any
     state: StageState
     user_objects: tuple[object, ...]  # the flow, and the iterable that it wraps, if any
-    read: Callable[[int, Position, Share], Stream]  # behind `open`
-    label: Callable[[], str]  # what must be the same for a saved position to mean the same
+    read: Callable[[int, Position, Share], Stream]  # makes the stream that `open` returns
+    label: Callable[[], str]  # its name and the settings that a saved position depends on; checked on loading
     is_endless: Callable[[], bool]  # False if that is not known
     connect: Callable[[], Resource | None]  # starts its workers or opens its socket
     copies: Callable[[], int]  # how many workers each read a copy of its input; 0 if this process reads it
     would_wait: Callable[[], bool] | None  # only for a live source: whether it has nothing to give right now
-    salt: str  # what, besides its inputs, sets its random draws and those downstream apart
+    salt: str  # mixed into the random draws of this stage and those downstream, so that shards draw differently
 
     @property
     def name(self) -> str:
@@ -103,13 +107,13 @@ class Stage:
 
     @property
     def inputs(self) -> list[Stage]:
-        """The stages that this one reads. Seeding settles them."""
+        """The stages that this one reads. The list is fixed when the pipeline is seeded."""
         is_seeded = self.state.draws.seed is not None
         return [stage_of(flow) for flow in (self.state.inputs if is_seeded else adapter.flows_held_by(self.flow))]
 
     @property
     def is_live(self) -> bool:
-        """Whether it passes on what others produce while the run goes on."""
+        """Whether it is a source such as a queue or socket, whose datapoints are produced elsewhere during the run."""
         return self.would_wait is not None
 
     @property
@@ -146,7 +150,7 @@ class Stage:
     def seed_pipeline(
         self, seed: int, *, overwrite: bool = True, by_chance: bool = False, downstream: tuple[int, ...] = ()
     ) -> None:
-        """Find the stages behind this one, seed them and rewind them.
+        """Find the stages upstream of this one, seed them and rewind them.
 
         A stage is identified by what lies upstream of it, so adding a stage leaves the earlier ones' draws alone.
         """
@@ -184,7 +188,7 @@ class Stage:
         return running.state is self.state
 
     def start(self, own_code: Callable[[], Any] | None = None) -> Any:
-        """Run a user's `reset_state`, then start whatever that left unstarted."""
+        """Run a user's `reset_state` (`own_code`), then start the inputs that it did not, and the workers or socket."""
         state = self.seeded().state
         if state.phase != "ready":
             state.phase = "started"
@@ -196,7 +200,8 @@ class Stage:
                     upstream.flow.reset_state()
         finally:
             running.state = outer
-        if outer is not state:  # else this is super().reset_state(), and workers must see what the subclass does next
+        # In a call of super().reset_state(), workers must not start yet: they would miss the subclass's later changes.
+        if outer is not state:
             self._connect_if_needed()
             if state.phase == "started":
                 state.phase = "ready"
@@ -211,7 +216,7 @@ class Stage:
                 stage.flow.reset_state()
 
     def resource(self) -> Any:
-        """The workers or socket of a stage whose pass begins; new ones if a fault has ended the last pass."""
+        """The stage's workers or socket, for a pass that begins. They are made anew if a fault has closed them."""
         self._check_open()
         self._connect_if_needed()
         return self.state.resource
@@ -226,7 +231,7 @@ class Stage:
             raise DataFlowTerminated(f"{self.name} was closed")
 
     def open(self, index: int, last: Position, share: Share = WHOLE) -> Stream:
-        """`share` of pass `index`: the rest of it if `last`, the latest position or None, lies in that pass.
+        """The items of pass `index` that `share` holds. If the position `last` lies in that pass, they start after it.
 
         Stages read each other through this, and never through `iter`.
         """
@@ -237,7 +242,7 @@ class Stage:
         return items if self.state.timer is None else self.state.timer(items)
 
     def watched(self, func: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """The user's function for each item, which in a restored flow reports draws that cannot repeat."""
+        """The user's per-item `func`. In a restored flow it is wrapped, to report draws from generators not saved."""
         state, name = self.state, self.name
         if not state.restored:
             return func
@@ -260,7 +265,7 @@ class Stage:
             state.open_passes -= 1
 
     def close(self, own_code: Callable[[], Any] | None = None) -> Any:
-        """Run a user's `close`, then close whatever that left open. One failure does not keep the rest open."""
+        """Run a user's `close` (`own_code`), then close the workers or socket and the inputs, even after a failure."""
         state = self.state
         if state.closing:  # super().close(), or flows that hold each other
             return own_code() if own_code else None
@@ -271,7 +276,7 @@ class Stage:
             afterwards.callback(setattr, state, "closing", False)
             for held in map(stage_of, adapter.flows_held_by(self.flow)):
                 if not held.state.closing:
-                    # A user's close() may count on its reset_state(), which under a runner never ran in this process.
+                    # A user's close() may rely on reset_state(), which under a runner ran only in the workers.
                     afterwards.callback(held.flow.close if held.state.phase in ("started", "ready") else held.close)
             if resource is not None:
                 afterwards.callback(resource.close)

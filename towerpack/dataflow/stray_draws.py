@@ -28,7 +28,7 @@ def warn_of_copies(stage: str, generator: str) -> None:
 
 
 class DrawWatcher:
-    """`func`, but if one of its first calls moves such a generator, `report` gets that generator's name."""
+    """Wraps `func`. If one of its first calls draws from a watched generator, `report` gets that generator's name."""
 
     def __init__(
         self, func: Callable[[Any], Any], report: Callable[[str], None], readers: Readers | None = None
@@ -40,7 +40,7 @@ class DrawWatcher:
         if self._calls_left <= 0:
             return self._func(argument)
         self._calls_left -= 1
-        if self._readers is None:  # only now, in the process and thread that call it
+        if self._readers is None:  # found on the first call, in the process and thread that run `func`
             self._readers = _state_readers(self._func)
         before = {name: _flat(read()) for name, read in self._readers.items()}
         result = self._func(argument)
@@ -52,7 +52,7 @@ class DrawWatcher:
 
 
 class HeldGenerators:
-    """The generators that some flows hold or name, as they are now."""
+    """A snapshot of the generators that the flows' `__iter__` and `__getitem__` can reach."""
 
     def __init__(self, flows: Iterable[Any]) -> None:
         self._readers = {
@@ -68,7 +68,7 @@ class HeldGenerators:
 
 
 def _state_readers(func: Any) -> Readers:
-    """Those of the generators that `func` may well use."""
+    """The generators to watch: those that `func` can reach, and the global ones unless each item reseeds them."""
     readers: Readers = {}
     if not owns_globals():
         readers = {"np.random": np.random.get_state, "random": random.getstate}
@@ -85,7 +85,7 @@ def _state_readers(func: Any) -> Readers:
 
 
 def _within_reach(func: Any, depth: int = 3) -> dict[str, Any]:
-    """The values that a function names or an object holds, and theirs in turn."""
+    """By name, the values that a function refers to or an object holds, followed recursively for `depth` levels."""
     values: dict[str, Any] = {}
     if type(func) is functools.partial:
         values = {"function": func.func, **{f"argument {n}": arg for n, arg in enumerate(func.args)}, **func.keywords}

@@ -136,7 +136,7 @@ class ILSVRC12Files(IndexedDataFlow):
                 )
 
     def _list_class_folders(self) -> list[tuple[str, int]]:
-        # The official labels count the sorted WordNet ids. All splits' folders count, so that their labels agree.
+        # An official label is an index into the sorted WordNet ids. Take the ids of all splits, so that labels agree.
         synsets = sorted({name for split in _SPLITS for name in _synset_folders(Path(self.full_dir).parent / split)})
         if len(synsets) != 1000:
             logger.warning(f"{self.full_dir} is labelled by {len(synsets)} class folders, not by the official 1000")

@@ -38,7 +38,7 @@ _LITTER_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System 
 
 
 def _composed(name: str) -> str:
-    """One spelling for accents: macOS splits them from their letters, which would change the classes' order."""
+    """The name in Unicode's composed form. macOS stores accents apart from letters, which would reorder the classes."""
     return unicodedata.normalize("NFC", name)
 
 
@@ -132,7 +132,7 @@ class ImageFolder(IndexedDataFlow):
             next((folders[name] for name in names if name in folders and class_folders(folders[name])), None)
             for names in (_TRAIN_FOLDERS, _VALIDATION_FOLDERS)
         )
-        # Without a second split, "train" beside other folders is a class, as among vehicles.
+        # "train" beside other folders may be a class, as in a set of vehicles, unless there is a validation folder too.
         is_split = own_train and (own_validation or folders.keys() <= {*_TRAIN_FOLDERS, *_VALIDATION_FOLDERS})
         train = cls(own_train if own_train and is_split else dir, **options)
         if own_train and own_validation:

@@ -48,7 +48,7 @@ class _ListedImages(IndexedDataFlow):
 
 
 class TinyImageNet(_ListedImages):
-    """Small photos in 200 classes: `[image, label]`, a (64, 64, 3) uint8 BGR image and a line of wnids.txt, from 0.
+    """Small photos in 200 classes: `[image, label]`, a (64, 64, 3) uint8 BGR image and an index into wnids.txt.
 
     `dir` is the unpacked folder, and `name` "train" or "val". By default only "train" is shuffled.
     """

@@ -17,7 +17,7 @@ from towerpack.utils.fs import StrPath
 def _read_idx(path: Path, ndim: int) -> np.ndarray:
     data = path.read_bytes()
     try:
-        # Going by the content, as browsers unpack a download and keep its name.
+        # Detect gzip by the content, since a browser may unpack a download and keep its .gz name.
         if data.startswith(b"\x1f\x8b"):
             data = gzip.decompress(data)
         magic, *shape = struct.unpack_from(f">{1 + ndim}I", data)

@@ -26,7 +26,7 @@ def restore_type(values: np.ndarray, dtype: np.dtype, clip: bool) -> np.ndarray:
 
 
 def map_levels(img: np.ndarray, func: ArrayFunc, clip: bool) -> np.ndarray:
-    """Applies `func`, which treats every pixel alike and each channel apart, in floating point."""
+    """Applies `func` in floating point. It may become a lookup table, so must depend only on level and channel."""
     if img.size >= _LEAST_SIZE_FOR_TABLE and (cv2 := opencv_shortcut(img)):
         return keep_channel_axis(cv2.LUT(img, restore_type(func(_ALL_LEVELS), img.dtype, clip)), img)
     return restore_type(func(as_float(img)), img.dtype, clip)

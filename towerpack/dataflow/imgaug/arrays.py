@@ -68,7 +68,7 @@ def keep_channel_axis(result: np.ndarray, img: np.ndarray) -> np.ndarray:
 
 
 def opencv_shortcut(img: np.ndarray) -> Any:
-    """OpenCV if it is loaded anyway and takes `img`, else None: for work that NumPy does alike, only slower."""
+    """The cv2 module if it is already imported and accepts `img`, else None. Callers fall back on slower NumPy code."""
     if img.dtype == np.uint8 and (img.ndim == 2 or img.shape[2] <= 4):
         cv2 = sys.modules.get("cv2")
         if hasattr(cv2, "LUT"):  # false while another thread is still importing it

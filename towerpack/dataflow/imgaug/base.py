@@ -15,7 +15,7 @@ from towerpack.dataflow.randomness import item_rng
 from towerpack.dataflow.stage import running
 from towerpack.utils.seeds import derive_seed, fixed_seed, fresh_seed
 
-# Augmentors inside another one draw from its generator, so that two of a kind do not draw alike.
+# The generator of the enclosing augmentor. Those inside it share that, so two with equal settings draw differently.
 lent_rng: ContextVar[np.random.RandomState | None] = ContextVar("lent_rng", default=None)
 
 
@@ -37,8 +37,8 @@ class ImageAugmentor(Parameterized):
     def rng(self) -> np.random.RandomState:
         """The generator to draw from now; do not keep it.
 
-        Inside a map function it is the item's, and inside a dataflow's `__iter__` that flow's. Elsewhere it is the one
-        assigned to `rng`, or that of the enclosing list, or the augmentor's own, seeded by `fix_rng_seed`.
+        In a map function it is the item's generator, and in a dataflow's `__iter__` the flow's. Elsewhere it is the
+        first of: one assigned to `rng`, the enclosing list's, and the augmentor's own, seeded by `fix_rng_seed`.
         """
         try:
             return item_rng()
@@ -55,7 +55,8 @@ class ImageAugmentor(Parameterized):
     def _seeded_rng(self) -> np.random.RandomState:
         origin = os.getpid(), fixed_seed()
         if self._own_rng is None or self._own_rng[0] != origin:
-            # Two flips, or the copies in another loader's workers, must not draw alike.
+            # The seed includes the settings and the process's name. Otherwise a horizontal and a vertical Flip, or
+            # the copies in the workers of another library's loader, would draw the same numbers.
             settings = [item for item in vars(self).items() if isinstance(item[1], int | float | str)]
             identity = type(self).__name__, repr(settings), multiprocessing.current_process().name
             seed = fresh_seed() if origin[1] is None else derive_seed(origin[1], *identity)
@@ -74,7 +75,8 @@ class ImageAugmentor(Parameterized):
 
     def get_transform(self, img: np.ndarray) -> Transform:
         """Draws a transform for `img`, which is (H, W) or (H, W, C)."""
-        param = getattr(self, "get_augment_params", self._get_augment_params)(img)  # the hook's other old name
+        # Some old subclasses define this hook without its underscore.
+        param = getattr(self, "get_augment_params", self._get_augment_params)(img)
         if isinstance(param, Transform) and self._augment == MethodType(ImageAugmentor._augment, self):
             return param
         return TransformFactory(
@@ -109,7 +111,7 @@ class ImageAugmentor(Parameterized):
         raise NotImplementedError(f"{type(self).__name__} must define get_transform(img) or _augment(img, param)")
 
     def _augment_coords(self, coords: np.ndarray, param: Any) -> np.ndarray:
-        if type(self).augment_coords is not ImageAugmentor.augment_coords:  # the hook's other old name
+        if type(self).augment_coords is not ImageAugmentor.augment_coords:  # old subclasses override the public name
             return self.augment_coords(coords, param)
         return coords
 

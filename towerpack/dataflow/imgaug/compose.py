@@ -20,9 +20,10 @@ def draw_with(rng: np.random.RandomState, augmentor: Any, img: np.ndarray) -> An
 
 
 class _DrawnInTurn(TransformList):
-    """The transform of several augmentors. Each draws for the output of the one before, so drawing means augmenting.
+    """The transform of several augmentors, drawn on first use.
 
-    To augment only once, the drawing waits for the first use, which is nearly always `apply_image` on the same image.
+    Each augmentor draws for the output of the one before, so drawing has to augment the image. The first use is nearly
+    always `apply_image` on that same image, so waiting for it saves augmenting twice.
     """
 
     def __init__(self, augmentors: list[ImageAugmentor], img: np.ndarray, rng: np.random.RandomState) -> None:
@@ -55,7 +56,7 @@ class _DrawnInTurn(TransformList):
 
 def _checked(owner: ImageAugmentor, augmentors: Iterable[Any]) -> list[ImageAugmentor]:
     name = type(owner).__name__
-    if is_albumentations(augmentors):  # a Compose is iterable, but has a chance of its own
+    if is_albumentations(augmentors):  # a Compose is iterable, but unpacking it would lose its probability `p`
         augmentors = [augmentors]
     if not isinstance(augmentors, Iterable):
         raise TypeError(f"{name} takes a list of augmentors, but got {augmentors!r}; put it in a list")

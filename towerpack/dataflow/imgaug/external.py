@@ -46,7 +46,10 @@ def is_albumentations(value: Any) -> bool:
 
 
 def _as_compose(augmentor: Any, with_points: bool) -> Any:
-    """A copy that draws alike with points and without. A user's own settings for points could drop some."""
+    """A copy as a `Compose`, which draws the same with or without points.
+
+    The user's own keypoint settings are left out, since they could drop points.
+    """
     library, augmentor = require("albumentations"), copy.deepcopy(augmentor)
     steps, chance = (augmentor.transforms, augmentor.p) if isinstance(augmentor, library.Compose) else ([augmentor], 1)
     points = library.KeypointParams("xy", remove_invisible=False) if with_points else None

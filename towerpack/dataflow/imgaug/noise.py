@@ -21,8 +21,8 @@ from towerpack.utils.extras import require
 class GaussianBlur(PhotometricAugmentor):
     """Blurs with a kernel of side 2k + 1, for k in [low, high) of `size_range`, and a sigma from `sigma_range`.
 
-    A single number, and `max_size`, stand for the range from 0. A sigma of 0 is derived from the side. Unless
-    `symmetric`, the two axes draw apart.
+    A single number n, or `max_size=n`, stands for the range (0, n). With a sigma of 0, OpenCV derives it from the
+    side. Unless `symmetric`, each axis draws its own side and sigma.
     """
 
     def __init__(

@@ -16,7 +16,7 @@ from towerpack.utils.extras import require
 
 
 class _Rearrangement(Transform):
-    """It blends no pixels, so a mask moves as an image does."""
+    """A transform that blends no pixels, so masks can be treated as images."""
 
     def apply_mask(self, mask: np.ndarray) -> np.ndarray:
         return self.apply_image(mask)
@@ -117,7 +117,7 @@ class WarpAffineTransform(Transform):
         return keep_channel_axis(self._warp(img, self.interp, self.borderValue), img)
 
     def apply_mask(self, mask: np.ndarray) -> np.ndarray:
-        # Warping the pixels' positions serves labels of every type, with any number of channels.
+        # Warp an image of pixel indices and look the labels up, which works for any type and number of channels.
         h, w = mask.shape[:2]
         positions = np.arange(h * w, dtype=np.float32 if h * w <= 2**24 else np.float64).reshape(h, w)
         sources = self._warp(positions, require("cv2").INTER_NEAREST, -1).astype(np.intp)

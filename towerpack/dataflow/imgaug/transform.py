@@ -80,7 +80,7 @@ class NoOpTransform(PhotometricTransform):
 
 
 class TransformList(Transform):
-    """Applies `tfms` one after the other, also through methods of their own that are named `apply_...`."""
+    """Applies `tfms` one after the other. Any further `apply_...` method that they all have is chained too."""
 
     def __init__(self, tfms: Iterable[Transform]) -> None:
         self._tfms = list(tfms)

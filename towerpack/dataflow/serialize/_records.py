@@ -58,7 +58,7 @@ def decoded(record: Any, name: object, path: Path) -> Any:
 
 
 def stamp(file: Path | int) -> tuple[int, int]:
-    """Changes when the file is saved again, and is the same on every machine that mounts it."""
+    """The file's size and modification time: new after each save, and the same on every machine that mounts it."""
     status = os.stat(file)
     return status.st_size, status.st_mtime_ns
 

@@ -51,7 +51,7 @@ def _open(path: Path) -> _Database:
         database = _databases.get(path)
         if database is not None and database.stamp != stamp(path):
             database.env.close()
-            database.env = None  # tells its readers
+            database.env = None  # flows that still hold this database then notice that the file has changed
             database = None
         if database is None:
             database = _databases[path] = _Database(path)

@@ -40,7 +40,7 @@ class _TensorpackRows(IndexedDataFlow):
 
 
 def _unboxed(component: Any) -> Any:
-    """Where all components had one shape, NumPy merged them into one array of Python numbers."""
+    """A component as a plain array. If all had one shape, NumPy saved them as a single array of Python objects."""
     if not isinstance(component, np.ndarray):
         return component
     if component.dtype == object and all(type(item) in (bool, int, float) for item in component.flat):

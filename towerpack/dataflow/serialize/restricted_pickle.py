@@ -41,8 +41,9 @@ def restricted_loads(data: bytes) -> Any:
 def _check_sizes(data: bytes) -> None:
     """Refuses what would exhaust the unpickler itself.
 
-    It allocates whatever a length or a memo index asks for, and hashes tuples recursively, without a limit. `genops`
-    fails on a false length. For the rest, this plays the pickle on a stack of each value's (depth, size) in tuples.
+    The unpickler allocates whatever a length or a memo index asks for, and hashes nested tuples without a limit.
+    `genops` itself fails on a false length. To bound the tuples, this simulates the unpickler's stack, keeping only
+    each value's nesting depth and number of elements.
     """
     stack: list[tuple[int, int]] = []
     marks: list[int] = []

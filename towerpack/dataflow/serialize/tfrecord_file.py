@@ -77,7 +77,7 @@ class _TFRecords(IndexedDataFlow):
 
 
 class TFRecordSerializer:
-    """Saves datapoints in a TFRecord file, and reads those files and Tensorpack's. Records are no `tf.Example`s."""
+    """Saves datapoints in a TFRecord file, and reads those files and Tensorpack's. Records are not `tf.Example`s."""
 
     @staticmethod
     def save(df: Iterable[Any], path: StrPath) -> None:

@@ -94,8 +94,9 @@ class BatchDataByShape(BatchData):
         self.idx = idx
 
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
-        # A position is (pass, ordinal, latest input, input before the oldest one held, each open group's first
-        # ordinal). Restoring reads from that oldest input again, and keeps what belongs to those groups.
+        # A position is (pass, ordinal, position of the latest input, position before the oldest input still held,
+        # ordinal of the first input in each unfilled batch). Restoring reads again from that oldest input, and skips
+        # the inputs that were in batches already yielded.
         ordinal, latest, before, openers = last[1:] if last else (-1, None, None, ())
         if not resumes(index, last):
             ordinal, before, openers = -1, latest, ()

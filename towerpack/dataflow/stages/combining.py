@@ -33,7 +33,7 @@ class _Combination(RNGDataFlow):
         return list(last[2]) if last else [None] * len(self.df_lists)
 
     def _flow_shares(self, share: Share) -> list[Share]:
-        """Each input's part of a share of all of them put end to end."""
+        """The `Share` to ask of each input, where `share` applies to all the inputs put end to end."""
         lengths = (known_length(flow) or 0 if share.parts > 1 else 0 for flow in self.df_lists[:-1])
         return [share.shifted(offset) for offset in accumulate(lengths, initial=0)]
 

@@ -70,7 +70,7 @@ class MapData(ProxyDataFlow):
     def _flow_skip_or_raise(self, error: BaseException, item: str, errors: int) -> None:
         name = type(self).__name__
         if errors > self.max_errors or not isinstance(error, Exception):
-            if isinstance(error, StopIteration):  # it would pass for the end of the data
+            if isinstance(error, StopIteration):  # a consumer would mistake it for the end of the data
                 cause, error = error, RuntimeError("the map function raised StopIteration")
                 error.__cause__ = cause
             error.add_note(f"Raised by the function of {name} on {item}.")

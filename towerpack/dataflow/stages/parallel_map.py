@@ -43,7 +43,7 @@ def _map_chunk(func: Callable[[Any], Any], request: list[Any], results: Any) -> 
 class _Chunk(NamedTuple):
     ticket: Any
     positions: list[Position]
-    seconds: float  # that reading its inputs took
+    seconds: float  # the time spent reading its inputs
     size: int
 
 
@@ -90,7 +90,8 @@ class _ParallelMap(MapData):
                 reply.values.reverse()
                 for position in chunk.positions:
                     pool.check()
-                    yield reply.values.pop(), position  # not kept here, so its shared memory is the consumer's to free
+                    # Popped, so that its shared memory is freed as soon as the consumer drops the item.
+                    yield reply.values.pop(), position
                 submit_more()
         except WorkerDied as error:
             if chunks:

@@ -38,7 +38,7 @@ def send_dataflow_zmq(
 ) -> None:
     """Send pass after pass of `df` to a RemoteDataZMQ, until interrupted or until another thread closes `df`.
 
-    It waits while `hwm` datapoints are queued, and for a receiver that is not up yet, restarts or refuses it.
+    It waits while `hwm` datapoints are queued, and while the receiver is not up yet, restarts or refuses this sender.
     `secret_key` is this sender's CURVE key, and `receiver_key` the receiver's public one.
     """
     if format not in _FORMATS:

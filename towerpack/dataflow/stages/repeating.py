@@ -15,7 +15,7 @@ from towerpack.utils import logger
 from towerpack.utils.argtools import aliases
 from towerpack.utils.arguments import whole_number
 
-# One empty pass may be a random filter's chance.
+# An endless repeat ends after more than this many empty passes in a row. A random filter may empty a few by chance.
 _EMPTY_PASSES = 5
 
 
@@ -28,7 +28,7 @@ def repeat(
     """
     length = (known_length(flow) or 0) if as_one and share != WHOLE else 0
     done = last[0] - first if last and 0 <= last[0] - first < (number or PASS_STRIDE) else 0
-    # A small flow has nothing for a shard until the other shards have had their turn.
+    # If the flow is small, several whole passes may go to other shards, so allow for those empty passes too.
     patience = _EMPTY_PASSES + (share.parts * share.block // length if length else 0)
     stage, empty = stage_of(flow), 0
     for turn in count(done) if number is None else range(done, number):
@@ -44,9 +44,12 @@ def repeat(
 def carry_on(
     stage: Stage, index: int, last: Position, share: Share, size: int | None, reopen: Callable[[Position], Stream]
 ) -> Stream:
-    """Pass `index` of a stage that cuts one endless stream, `reopen(position in it)`, into passes of `size`."""
+    """Pass `index` of a stage that cuts one endless stream into passes of `size` items.
+
+    The stream stays open from one pass to the next. `reopen(position)` opens it at one of its own positions.
+    """
     state, resumed = stage.state, resumes(index, last)
-    kept, state.kept = state.kept, None  # taken, so that a stream that fails is not used again
+    kept, state.kept = state.kept, None  # put back at the end, unless the stream has failed
     if kept is not None and kept[0] == share and (not resumed or kept[2] == last[2]):
         _, items, position = kept
     else:
@@ -164,7 +167,7 @@ class CacheData(ProxyDataFlow):
                 except StopIteration:
                     return
                 except BaseException:
-                    self._flow_state.kept = None  # or the part read so far would pass for the whole
+                    self._flow_state.kept = None  # or later passes would take the partial cache for the whole
                     raise
                 if number < SAMPLED_AT_FIRST:
                     checksums.append(checksum_of(cache[number], checksums[-1] if number else 0, tensors=True))

@@ -29,7 +29,7 @@ _sessions = count()
 
 
 def _pack(positions: list[Position]) -> bytes:
-    """Positions hold only tuples and ints, some over 64 bits, so they skip the slower tags of datapoints."""
+    """Positions hold only tuples and ints, some over 64 bits, so skip the slower encoding that datapoints need."""
     return msgpack.packb(positions, default=lambda big: msgpack.ExtType(0, str(big).encode()))
 
 
@@ -40,7 +40,8 @@ def _unpack(packed: bytes) -> tuple[Position, ...]:
 class _RunnerJob:
     """Reads a worker's copy of the flow.
 
-    A request is [session, number of items, (worker, seeds, position, share) or None]; a reply is [item, ..., remarks].
+    A request is [session, number of items, opening]. Only a session's first has an opening: (worker, seeds, position,
+    share). A reply is [item, ..., [positions, whether or how the stream ended, `inexact_reason()`]].
     """
 
     def __init__(self, flow: DataFlow) -> None:
@@ -60,10 +61,11 @@ class _RunnerJob:
 
     def _open(self, worker: int, seeds: list[int], position: Position, share: list[int]) -> None:
         stages, inherited = stage_of(self._flow).seeded().walk(), None
-        if worker == 1 and self._session is None:  # one warning is enough, and worker 0 keeps the parent's seeds
+        # Only one worker watches, to warn once. Worker 0 cannot tell what was reseeded: it keeps the parent's seeds.
+        if worker == 1 and self._session is None:
             inherited = HeldGenerators(one for stage in stages for one in stage.user_objects)
         for stage, seed in zip(stages, seeds, strict=True):
-            if self._session is None:  # whatever the parent had started is the parent's
+            if self._session is None:  # a worker must not use the workers and sockets that the parent started
                 stage.state.resource, stage.state.phase = None, "new"
             stage.seed_alone(seed)
             stage.state.restored = position is not None
@@ -153,7 +155,7 @@ class MultiProcessRunnerZMQ(ProxyDataFlow):
         self._flow_pool_options = check_start_method(start_method), whole_number("shared_memory", shared_memory, 0)
 
     def _flow_connect(self) -> ProcessPool:
-        self._flow_state.kept = None  # it reads from the earlier workers
+        self._flow_state.kept = None  # a kept stream would still read from the previous workers
         return ProcessPool(type(self).__name__, _RunnerJob(self.ds), self.num_proc, *self._flow_pool_options)
 
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
@@ -165,7 +167,8 @@ class MultiProcessRunnerZMQ(ProxyDataFlow):
         """The workers' items in turn. A position is (generation of seeds, items taken, each worker's position)."""
         state, pool, workers = self._flow_state, stage_of(self).resource(), self.num_proc
         generation, taken, saved = last or (0, 0, [None] * workers)
-        if len(saved) != workers:  # new seeds, or the run would see its first items again
+        # If the number of workers has changed, they start afresh. New seeds keep them from repeating items.
+        if len(saved) != workers:
             generation, taken, saved = derive_seed(generation, taken), 0, [None] * workers
         positions, copies = list(saved), []
         try:

@@ -34,12 +34,13 @@ class LocallyShuffleData(ProxyDataFlow, RNGDataFlow):
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
         if self.num_reuse == 1:
             return self._flow_shuffle(index, last, share)
-        # A share of the input, reused, would not have the size that the shard's `len` promises.
+        # Shard the output. Sharding the input and then reusing items would not give the size that `len` promises.
         return (pair for pair in self._flow_shuffle(index, last, WHOLE) if share.holds(pair[1][1]))
 
     def _flow_shuffle(self, index: int, last: Position, share: Share) -> Stream:
         # A position is (pass, ordinal, latest input, number of the oldest input still held, input before that one).
-        # The draws do not depend on the data, so restoring repeats them on blanks up to that input and reads from it.
+        # The draws do not depend on the data. So restoring repeats the shuffle with None for each input before the
+        # oldest one held, and reads real inputs only from there on.
         done, latest, oldest, before = last[1:] if last else (-1, None, 0, None)
         if not resumes(index, last):
             done, oldest, before = -1, 0, latest

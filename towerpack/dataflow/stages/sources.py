@@ -100,7 +100,10 @@ class FakeData(IndexedDataFlow):
 
 
 class LiveSource(DataFlow):
-    """An endless stream of what others produce. A subclass defines `_flow_connect` and `_flow_would_wait` too."""
+    """An endless stream of datapoints that another thread or process produces.
+
+    A subclass defines `_flow_take`, `_flow_connect` and `_flow_would_wait`.
+    """
 
     restore_by_replay = False
 
@@ -111,7 +114,7 @@ class LiveSource(DataFlow):
     def _flow_pass(self, index: int, last: Position, share: Share) -> Stream:
         resource, ordinal = stage_of(self).resource(), last_ordinal(index, last)
         while True:
-            # No other reader sees what this one takes, so a shard keeps it all.
+            # An item taken here reaches no other shard, so none is skipped; the share only numbers them.
             ordinal = share.after(ordinal)
             yield self._flow_take(resource), (index, ordinal)
 

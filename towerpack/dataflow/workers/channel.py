@@ -65,7 +65,7 @@ class Parcel:
         self.size += len(packed)
 
     def seal(self) -> None:
-        del self._packer  # it refers back to this parcel, and the frames should not wait for the garbage collector
+        del self._packer  # breaks a reference cycle, so that the frames are freed without the garbage collector
 
     def _convert(self, value: Any) -> Any:
         kind = type(value)

@@ -35,7 +35,7 @@ ONE_THREAD = dict.fromkeys(
     "1",
 )
 
-# glibc's M_MMAP_THRESHOLD and M_TRIM_THRESHOLD, at the most that it would raise them to by itself.
+# glibc's M_MMAP_THRESHOLD and M_TRIM_THRESHOLD, set to the highest values that its own tuning can reach.
 _MALLOC_THRESHOLDS = {-3: 32 << 20, -1: 64 << 20}
 
 # Answers a request: takes its values, and adds the results to a parcel.
@@ -44,7 +44,7 @@ STOP = -1  # in the place of a request's number
 
 
 def run(link: Link, lifeline: int, work: Any) -> NoReturn:
-    """`work` is the job itself after a fork, and else the descriptor of a file in which it is pickled."""
+    """The worker's main function. `work` is the job after a fork, and else the descriptor of a file with its pickle."""
     status = 1
     try:
         _die_with_parent(lifeline, link)
@@ -84,9 +84,9 @@ def _inherited(job: Job) -> Job:
 
 
 def _unpickled(descriptor: int) -> Job | Exception:
-    """The job, or the error that answers every request in its place."""
+    """The job, or the error from unpickling it, which is then the reply to every request."""
     try:
-        with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as job:  # the workers share one file offset
+        with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as job:  # not read(): the workers share one offset
             return pickle.loads(job)[1]
     except Exception as error:
         return error

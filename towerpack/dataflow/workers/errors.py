@@ -11,7 +11,7 @@ _PLAIN = (str, bytes, int, float, bool, type(None))
 
 
 class Failure:
-    """An exception in the place of a result. It arrives in another process as that one can best rebuild it."""
+    """An exception in the place of a result. It is pickled as plain values, from which the receiver rebuilds it."""
 
     def __init__(self, error: BaseException) -> None:
         self.error = error

@@ -41,7 +41,8 @@ class ModuleState:
                 pickles[name] = {}
                 for path, value in _values(module, name):
                     if id(value) not in by_identity:
-                        by_identity[id(value)] = value, _pickle(value)  # the value too, or its id could be reused
+                        # The value is kept alive too, or another object could get its id.
+                        by_identity[id(value)] = value, _pickle(value)
                     pickles[name][path] = by_identity[id(value)][1]
         return _install, (pickles,)
 
@@ -59,7 +60,7 @@ def _values(owner: Any, module: str, prefix: str = "") -> Iterator[tuple[str, An
         yield from ((prefix + name, getattr(owner, name)) for name in _DEFAULTS)
         return
     for name, value in list(vars(owner).items()):
-        kind = type(value)  # isinstance() would wake a lazy proxy
+        kind = type(value)  # isinstance() would make a lazy proxy load its object
         is_descriptor = bool(prefix) and kind is not FunctionType and hasattr(kind, "__get__")
         if not (name.startswith("__") or is_descriptor or issubclass(kind, _LEFT_ALONE)):
             yield prefix + name, value
@@ -129,7 +130,7 @@ class _Finder:
     def _restore(self, module: ModuleType, pickles: dict[str, bytes | str]) -> None:
         own = dict(_values(module, module.__name__))
         changed = {path: theirs for path, theirs in pickles.items() if path not in own or _differs(own[path], theirs)}
-        # A private flag may say that the very thing which could not be sent has been set up.
+        # If a value could not be sent, skip the private ones too: a flag like `_loaded` may claim that it is there.
         is_partial = any(isinstance(theirs, str) for theirs in changed.values())
         for path, theirs in changed.items():
             prefix, _, name = path.rpartition(".")

@@ -30,7 +30,10 @@ def read_chunk(
 
 
 class Pacing:
-    """Sizes requests from what the earlier ones took. It never affects which items come, or their order."""
+    """Sets `chunk` (items per request) and `window` (open requests) from the time and size of earlier requests.
+
+    It never affects which items come, or their order.
+    """
 
     def __init__(self, workers: int, buffer_size: int) -> None:
         self._workers = workers

@@ -37,7 +37,10 @@ class Reply(NamedTuple):
 
 
 class Ticket(Future[Reply]):
-    """A request to one worker. Cancelling it only takes a note, so the garbage collector may do that at any moment."""
+    """A request to one worker. Cancelling sends nothing, so it is safe even during garbage collection.
+
+    The worker learns of it with the next request.
+    """
 
     worker: int
 
@@ -127,7 +130,7 @@ class ProcessPool(Resource):
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
-        self.check_open()  # without waiting for the workers to stop
+        self.check_open()  # also before the lock, which close() holds while the workers stop
         with self._lock:
             self.check_open()
             try:

@@ -1,4 +1,4 @@
-"""What a fork must know of TensorFlow, multiprocessing and threads, which they do not offer in public."""
+"""The private APIs of TensorFlow, multiprocessing and Python's threads that forking a worker needs."""
 
 import sys
 from contextlib import suppress
@@ -31,22 +31,22 @@ def _tensorflow_has_listed_devices() -> bool:
 
 
 def cuda_has_started() -> bool:
-    """Whether TensorFlow or PyTorch has started it. For TensorFlow, listing the devices is enough."""
+    """Whether TensorFlow or PyTorch has started CUDA. For TensorFlow, listing the devices is enough."""
     torch_cuda = sys.modules.get("torch.cuda")
     return _tensorflow_has_listed_devices() or bool(torch_cuda and torch_cuda.is_initialized())
 
 
 def forget_gpus() -> None:
-    """In a forked child, which cannot use the GPUs that its parent's TensorFlow has found."""
+    """Hide the GPUs from TensorFlow in a forked child, which cannot use those that its parent has found."""
     if _tensorflow_has_listed_devices():
-        with suppress(RuntimeError):  # it is running, and the user has chosen to fork all the same
+        with suppress(RuntimeError):  # TensorFlow is already running, and the user asked for a fork anyway
             sys.modules["tensorflow"].config.set_visible_devices([], "GPU")
 
 
 def vary_tensorflows_seed(worker: int) -> None:
     """Keep a worker from repeating the others' draws after `tf.random.set_seed`.
 
-    Not for each item: a new seed rewinds the ops of a traced `tf.function`, which would then always draw the same.
+    It is seeded once, not for each item: a new seed rewinds a traced `tf.function`, which would always draw the same.
     """
     with suppress(KeyError, AttributeError):
         context = sys.modules["tensorflow.python.eager.context"]
@@ -55,7 +55,7 @@ def vary_tensorflows_seed(worker: int) -> None:
 
 
 def repair_multiprocessing() -> None:
-    """In a forked child. Its queues, locks and proxies repair themselves only in multiprocessing's own children."""
+    """Make multiprocessing's queues, locks and proxies usable after a fork. It does so only for its own children."""
     with suppress(KeyError, AttributeError):
         sys.modules["multiprocessing.util"]._run_after_forkers()
 

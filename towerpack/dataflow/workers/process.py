@@ -33,7 +33,8 @@ run(*arguments)
 #: Python code that each worker that is a new interpreter runs before it unpickles its work.
 preamble = ""
 
-# The write ends of this process's lifelines. A worker dies when its own closes, so no other process may hold one.
+# A lifeline is a pipe from the parent to a worker, which dies when the write end closes. These are the write ends.
+# Forked children close their copies, which would keep the workers alive after the parent had gone.
 _lifelines: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 _lifelines_lock = threading.RLock()
 
@@ -86,7 +87,8 @@ class Process:
     def _fork(self, link: Link, lifeline: int, job: Callable[..., Any]) -> int:
         child.flush_output()
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # about threads; the child uses none of their state
+            # Python warns of forking while threads run, but the child uses none of their state.
+            warnings.simplefilter("ignore", DeprecationWarning)
             pid = os.fork()
         if pid == 0:
             child.run(link, lifeline, job)

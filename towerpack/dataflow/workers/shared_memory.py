@@ -15,7 +15,7 @@ from towerpack.utils.argtools import log_once
 
 
 def create(size: int, cleanup: ExitStack) -> int | None:
-    """The descriptor of `size` bytes that have no name to leak and use memory only once written, or None."""
+    """A descriptor for `size` bytes, or None. Pages cost memory only once written, and no file can be left behind."""
     if not size or not hasattr(os, "memfd_create"):
         return None
     try:
@@ -74,7 +74,7 @@ class Reader:
 
     def view(self, offset: int, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
         array = np.ndarray(shape, dtype, self._memory, offset)
-        # Slices keep `array` alive as their base. The callback may run in any thread, so it only takes a note.
+        # Slices keep `array` alive as their base. The callback may run in any thread, so it only queues the offset.
         freed = self._freed
         self._views[offset] = weakref.ref(array, lambda _: freed.append(offset))
         return array

@@ -28,7 +28,7 @@ def check_start_method(method: str | None) -> str | None:
 
 
 def gpus_for_workers() -> str:
-    """The workers' CUDA_VISIBLE_DEVICES. It is empty unless the user asks, since each would open a context."""
+    """The workers' CUDA_VISIBLE_DEVICES. It is empty unless the user asks, since each would open a CUDA context."""
     gpus = os.environ.get(_GPUS_VARIABLE, "").replace(" ", "")
     if not _GPU_LIST.fullmatch(gpus):
         raise ValueError(
@@ -53,8 +53,9 @@ def starting_workers(requested: str | None) -> Iterator[str]:
         obstacle = f"{_GPUS_VARIABLE} gives them GPUs, and CUDA has started, which a fork cannot use"
     with ExitStack() as afterwards:
         if method != "spawn" and not obstacle and has_other_python_threads():
-            # A fork shuts OpenBLAS's threads down, and whoever is using them then hangs. So keep new calls off those
-            # threads, and wait for the calls under way. Twice, since a caller may sleep while it waits for its turn.
+            # A fork shuts OpenBLAS's threads down, and a call that is using them then hangs. So limit new calls to one
+            # thread, and wait until each other thread has slept, which shows that its call has returned. Wait twice,
+            # since the first sleep may only have been a wait for OpenBLAS's threads to become free.
             afterwards.enter_context(threadpoolctl.threadpool_limits(1, "blas"))
             if not (_others_have_slept() and _others_have_slept()):
                 obstacle = f"another thread has computed for {_PATIENCE_SECONDS:g} s without a pause"
@@ -74,7 +75,7 @@ def _others_have_slept() -> bool:
     """Wait until each other thread, native ones too, has slept at some moment. False if that takes too long."""
     deadline, awake = time.monotonic() + _PATIENCE_SECONDS, _running_threads()
     while awake and time.monotonic() < deadline:
-        # Not a sleep: holding the GIL makes a thread wait, and so sleep, as soon as its native call returns.
+        # Spin to hold the GIL: a thread whose native call returns then has to wait for it, which counts as a sleep.
         busy_until = time.monotonic() + 0.005
         while time.monotonic() < busy_until:
             pass

@@ -27,7 +27,7 @@ class ThreadPool(Resource):
         super().__init__(stage)
         self.size = size
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        # Requests carry the job. Idle threads that held it would keep the flow, and so themselves, alive.
+        # The job is sent with each request. If idle threads held it, the flow would never be collected to stop them.
         self._job = job
         closed = threading.Event()
         self._cleanup.callback(self._requests.put, None)
