@@ -46,7 +46,7 @@ def _is_skipped(folder: Path) -> bool:
 
 
 def check_files(paths: Sequence[Path]) -> Iterator[Finding]:
-    """The files are taken for one program."""
+    """The problems in the files. They count as one program, so one may provide the members that another uses."""
     project = Project(tree for path in paths for tree in _trees(path).values() if isinstance(tree, ast.Module))
     for path in paths:
         for place, problems in _check(_trees(path), project).items():

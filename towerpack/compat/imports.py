@@ -73,7 +73,7 @@ def import_tensorflow_1(name: str, fromlist: Sequence[str]) -> Any:
 
 
 def _private_keras(keras: ModuleType, path: Sequence[str], fromlist: Sequence[str]) -> Any:
-    """It was the same as `tf.keras`. What TensorFlow keeps there today is a part of an older Keras."""
+    """`tensorflow.python.keras`, which used to be `tf.keras`. Today that package holds only part of an older Keras."""
     with suppress(AttributeError):
         public = functools.reduce(getattr, path, keras)
         if all(wanted == "*" or hasattr(public, wanted) for wanted in fromlist):

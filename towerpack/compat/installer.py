@@ -1,4 +1,4 @@
-"""Turning the whole process, and the workers that it starts, into a home for an old program."""
+"""Setting up the whole process, and the workers that it starts, to run an old program."""
 
 import multiprocessing.spawn
 import os
@@ -38,7 +38,7 @@ def install(*, programs: Iterable[str] = (), libraries: Iterable[str] = ()) -> N
 
 
 def _prefer_the_old_dataset_folder() -> None:
-    """An old program may set TENSORPACK_DATASET at any time, and the newer variable would win."""
+    """Turn TOWERPACK_DATASET into a default for TENSORPACK_DATASET, or it would override what the program sets."""
     if folder := os.environ.pop("TOWERPACK_DATASET", None):
         os.environ.setdefault("TENSORPACK_DATASET", folder)
 
@@ -49,7 +49,10 @@ class _InstallWhenUnpickled:
 
 
 def _reach_multiprocessing_children() -> None:
-    """A spawned child unpickles this data before it imports the program again."""
+    """Have multiprocessing's spawned children run `install()` too.
+
+    A child unpickles its preparation data before it imports the program again, so the call is added to that data.
+    """
     prepare = multiprocessing.spawn.get_preparation_data
 
     def get_preparation_data(name: str) -> dict[str, Any]:

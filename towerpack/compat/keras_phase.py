@@ -1,7 +1,7 @@
 """Making the layers of `tf.keras` that are called without `training=` follow the tower's mode.
 
-BatchNormalization does so only with a KerasPhaseCallback, as in Tensorpack. Nothing runs the updates of its statistics
-unless the program sees to that, so a program without the callback relies on their staying as they are.
+BatchNormalization follows it only with a KerasPhaseCallback, as in Tensorpack. Its moving statistics are updated only
+if the program runs the update ops itself, so a program without the callback relies on those statistics staying fixed.
 """
 
 import functools

@@ -25,7 +25,7 @@ _PRIVATE_METHODS = """_add_sync_queues_and_barrier _add_variable _analyze_input_
     _register_hook _run_init _save _send _set_keys _set_param _set_tower_func _setup_input _shadow_model_variables
     _start_processes _update_last _vs_name_for_predictor _write_event _write_graph _write_meta _write_stat
     _write_tracing""".split()  # noqa: SIM905
-# A callback may be given either.
+# A callback's `self.trainer` may be of either class, so a member counts as missing only if both lack it.
 _TRAINERS = ("tensorpack.SyncMultiGPUTrainerReplicated", "tensorpack.HorovodTrainer")
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
 _Classes = tuple[type, ...]
@@ -80,7 +80,7 @@ def _is_removed_from_arrays(method: ast.Attribute, call: ast.Call, names: Names,
 
 
 def _subclasses(names: Names) -> dict[ast.ClassDef, _Classes]:
-    """The file's classes whose bases are all Tensorpack's or such classes, each with those of Tensorpack."""
+    """The file's classes that derive only from Tensorpack's, directly or not, each with its bases from Tensorpack."""
     by_name: dict[str, _Classes] = {}
     found = {}
     for node in (node for node in names.nodes if isinstance(node, ast.ClassDef)):
@@ -151,7 +151,7 @@ def _has(cls: type, name: str) -> bool:
 
 @functools.cache
 def _instance_members(cls: type) -> set[str]:
-    """What the class declares, what its methods set, and what they might look up by a string."""
+    """Names that an instance may have: annotations, attributes that methods set, and constants that getattr may get."""
     found: set[Any] = set()
     for base in cls.__mro__:
         found.update(inspect.get_annotations(base))

@@ -48,7 +48,7 @@ def given_by(module: str) -> list[str] | None:
 
 @functools.cache
 def resolve(name: str) -> tuple[Any, str | None]:
-    """What the dotted name gives, or why it fails. Neither, where that cannot be told without running the program."""
+    """(value, None) for a dotted name, or (None, why it fails). (None, None) if only running the program could tell."""
     package, *parts = name.split(".")
     found, path = None, package
     try:
@@ -86,7 +86,7 @@ def _member(module: ModuleType, path: str) -> Any:
     with suppress(AttributeError):
         return getattr(module, name)
     if package not in old_modules.REPLACED_PACKAGES:
-        with suppress(ImportError):  # TensorFlow's gives a stand-in, if there is advice to give
+        with suppress(ImportError):  # import_tensorflow_1 returns a stand-in if there is advice for the name
             return import_tensorflow_1(path, ()) if package == "tensorflow" else importlib.import_module(path)
     raise AttributeError(path)
 
@@ -118,5 +118,5 @@ def _keywords_of(func: Any) -> list[str] | None:
         if all(one.kind != one.VAR_KEYWORD for one in parameters):
             return [name for name in taken if name != "self"]
         if not function.__module__.startswith(("towerpack.compat", "towerpack.train")) or taken == ["self"]:
-            break  # elsewhere, further keywords go to some other class than the base
+            break  # in other packages, **kwargs may go to a class that is not the base
     return None

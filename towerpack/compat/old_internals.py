@@ -6,7 +6,8 @@ import importlib
 from towerpack.compat.namespace import Namespace
 from towerpack.utils.extras import require
 
-# For each module of `tensorflow.python`: its lost names, by their places in `tf.compat.v1`, or as 'old=place'.
+# For each module of `tensorflow.python`, the names that it has lost, each as its path in `tf.compat.v1`. 'old=path' is
+# one that was also renamed.
 _MOVED = {
     "framework.graph_util": "graph_util.convert_variables_to_constants",
     "framework.graph_util_impl": "graph_util.convert_variables_to_constants",

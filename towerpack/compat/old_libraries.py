@@ -1,6 +1,6 @@
-"""Giving the program the names of `removed_names.py`, and libraries only those that they would otherwise fail on.
+"""Putting the names of `removed_names.py` back: all for the program, and only the commonest for libraries.
 
-The modules stay the real ones, so that what a program sets in them still reaches everybody.
+The real modules are patched and not replaced, so a setting that the program makes in one still reaches libraries.
 """
 
 import dis
@@ -33,7 +33,7 @@ def install() -> None:
 
 
 class _RestoreOnImport(importlib.abc.MetaPathFinder):
-    """SciPy is optional, and slow to import."""
+    """Patches a module only when something imports it, since SciPy is optional and slow to import."""
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(fullname, path) if fullname in RESTORED else None
@@ -99,7 +99,7 @@ def _is_probing(frame: FrameType) -> bool:
 
 
 def _past_the_import_system(frame: FrameType) -> FrameType:
-    """A compiled module has no frame of its own, so its names are asked for by whoever imports it."""
+    """The nearest frame outside the import system. A compiled module has no frame, so its importer stands for it."""
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_IMPORT_SYSTEM):
         frame = frame.f_back
     return frame

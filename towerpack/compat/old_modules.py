@@ -84,7 +84,7 @@ class OldModule(ModuleType):
 
 @functools.cache
 def _find_name(name: str) -> Any:
-    """From the first that has it: Tensorpack's modules, `old/`, towerpack's root, and its module of the old name."""
+    """Look for a name among Tensorpack's module names, then in `old/`, towerpack's root, and the matching package."""
     if name in ("tfv1", "tf"):
         return importlib.import_module("towerpack.compat.tfv1")
     name = old_paths.RENAMED.get(name, name)

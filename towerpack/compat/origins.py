@@ -15,7 +15,7 @@ _is_program: dict[str, bool] = {}
 
 
 def declare(programs: Iterable[str], libraries: Iterable[str]) -> None:
-    """Settle what some top-level packages are."""
+    """Record which top-level packages are the program's and which are libraries, wherever they are installed."""
     programs, libraries = _package_names(programs, "programs"), _package_names(libraries, "libraries")
     for name in programs:
         if name in libraries or name in _ALWAYS_LIBRARIES:

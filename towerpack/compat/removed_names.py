@@ -35,7 +35,7 @@ def _load(stream: Any, Loader: Any = None) -> Any:
 
 
 def _moved(names: str, module: str) -> dict[str, str]:
-    """For 'old=new', or a name that has stayed the same: where it is today."""
+    """Map each old name to 'module:new'. An entry of `names` is 'old=new', or a single name if it has not changed."""
     return {name.partition("=")[0]: f"{module}:{name.rpartition('=')[2]}" for name in names.split()}
 
 
@@ -97,7 +97,7 @@ RESTORED: dict[str, dict[str, Any]] = {
     "scipy.signal": _moved(_WINDOWS, "scipy.signal.windows"),
     "yaml": {},
 }
-#: The commonest, which installed libraries of that time get too. One that probes with `hasattr` or `getattr` does not.
+#: The commonest names, which installed libraries get too, unless they ask through `hasattr` or `getattr`.
 FOR_LIBRARIES = {
     "collections": RESTORED["collections"].keys(),
     "numpy": """Inf Infinity NAN NINF NaN PINF alltrue asscalar complex complex_ cumproduct float float_ in1d infty int

@@ -1,6 +1,7 @@
 """Letting towerpack's layers call what a program has put in place of TensorFlow's functions, as Tensorpack's did.
 
-Programs assign to `tf.get_variable` to quantise weights, say. They change their own `tf`, which the layers never see.
+Programs assign to `tf.get_variable`, say to quantise weights. That changes only the `tf` module that the program was
+given, while the layers import the real one.
 """
 
 import sys

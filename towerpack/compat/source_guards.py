@@ -27,7 +27,7 @@ def _recovers(handler: ast.ExceptHandler) -> bool:
 
 
 def _run_at_once(statements: Iterable[ast.AST]) -> set[ast.AST]:
-    """A function that is defined in a `try` is called outside it."""
+    """The nodes of `statements` without the bodies of functions, which run later, outside the `try`."""
     pending, found = list(statements), set()
     while pending:
         found.add(node := pending.pop())

@@ -19,7 +19,7 @@ class Use(NamedTuple):
 
 
 class Names:
-    """What a script, or a notebook's cells, takes from `packages`. A name that any scope binds itself is left alone.
+    """What a script or notebook takes from `packages`. A name that the file itself binds, in any scope, is ignored.
 
     `given_by(module)` lists what a star import gives. It is None for what cannot be imported at all.
     """

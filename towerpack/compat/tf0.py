@@ -25,14 +25,14 @@ def _is_axis(value: Any) -> bool:
 
 
 def _concat(*args: Any, **kwargs: Any) -> Any:
-    """It took the axis first."""
+    """`tf.concat`, also in the old order (axis, values)."""
     if args and _is_axis(args[0]):
         return tf.concat(args[1] if args[1:] else kwargs.pop("values"), args[0], *args[2:], **kwargs)
     return _taking(tf.concat, concat_dim="axis")(*args, **kwargs)
 
 
 def _split(*args: Any, **kwargs: Any) -> Any:
-    """It took the axis first, and the tensor third."""
+    """`tf.split`, also in the old order (axis, number, tensor)."""
     if args and _is_axis(args[0]):
         args, kwargs = (), dict(zip(("axis", "num_split", "value", "name"), args, strict=False)) | kwargs
     return _taking(tf.split, split_dim="axis", num_split="num_or_size_splits")(*args, **kwargs)
@@ -40,7 +40,7 @@ def _split(*args: Any, **kwargs: Any) -> Any:
 
 @aliases(dims="axis")
 def _reverse(tensor: Any, axis: Any, name: str | None = None) -> Any:
-    """It took a bool for each axis."""
+    """`tf.reverse`, also with the old list of one bool for each axis."""
     if isinstance(axis, list | tuple) and axis and all(isinstance(one, bool) for one in axis):
         axis = [at for at, is_reversed in enumerate(axis) if is_reversed]
     return tf.reverse(tensor, axis, name)
@@ -57,9 +57,10 @@ def _is_learned(value: Any) -> bool:
 
 
 def _cross_entropy(function: _Function) -> _Function:
-    """By position it took the logits first. TensorFlow 1 took names only, and TensorFlow 2 takes the labels first.
+    """`function`, also with the logits as its first positional argument, as before TensorFlow 1.0.
 
-    Only an old program's arguments are swapped, and only if the first is surely the logits.
+    TensorFlow 1 took only keywords, and TensorFlow 2 takes the labels first. So the arguments are swapped only after
+    `install()`, and only if the first is surely the logits.
     """
 
     @aliases(targets="labels")

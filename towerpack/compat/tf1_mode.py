@@ -45,7 +45,10 @@ def _take_whole_floats_for_sizes(dimension: Any) -> None:
 
 
 def _floats_as_integers(array: np.ndarray, dtype: np.dtype, expected: str) -> np.ndarray:
-    """TensorFlow 1 truncated them, and FakeData's labels rely on that. What does not fit remains an error."""
+    """Cast floats that are fed to an integer or bool input, as TensorFlow 1 did; FakeData's labels rely on that.
+
+    Values that do not fit are left as they are, and so still raise an error.
+    """
     if not (array.dtype.kind == "f" and dtype.kind in "iub" and (np.abs(array, dtype=np.float64) < 2**63).all()):
         return array
     whole = array.astype(bool if dtype.kind == "b" else np.int64)
@@ -55,7 +58,7 @@ def _floats_as_integers(array: np.ndarray, dtype: np.dtype, expected: str) -> np
 
 
 def _hide_dimensions_from_towerpack(tf: Any) -> None:
-    """towerpack's own code goes on getting integers and None from a shape, and takes a Dimension for a number."""
+    """Keep shapes giving ints and None to towerpack's own code, and let its checks accept a Dimension as a number."""
     get_item, iterate = tf.TensorShape.__getitem__, tf.TensorShape.__iter__
 
     def __getitem__(shape: Any, key: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-# Tensorpack's names stand alone. TensorFlow's and Horovod's are dotted, and also speak for all that lies below them.
+# Tensorpack's names have no dots. TensorFlow's and Horovod's do, and their advice also covers every name below them.
 _ADVICE = {
     "IAAugmentor": "the imgaug library needs NumPy 1, so use imgaug.Albumentations or the built-in augmentors",
     "CaffeLMDB": "Caffe is gone, so use LMDBDataDecoder, with a decoder for its Datum that protoc has made",

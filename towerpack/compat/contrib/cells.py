@@ -1,4 +1,4 @@
-"""The cells of `tf.contrib.rnn` that ran as one kernel. These have their results and variables, from ordinary ops."""
+"""The fused cells of `tf.contrib.rnn`, rebuilt from ordinary ops with the same results and variable names."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ class GRUBlockCellV2(_GRUCell):
 
 
 class GRUBlockCell(GRUBlockCellV2):
-    """It differs only in its variables' names."""
+    """`GRUBlockCellV2` with other names for its variables."""
 
     _NAMES = {"gates/kernel": "w_ru", "gates/bias": "b_ru", "candidate/kernel": "w_c", "candidate/bias": "b_c"}
 
@@ -91,7 +91,7 @@ class LSTMBlockFusedCell(FusedRNNCellAdaptor):
         return super().__call__(inputs, state, dtype, sequence_length, _v1.get_variable_scope())
 
     def __getattr__(self, name: str) -> Any:
-        """It was a layer, with `weights` and so on."""
+        """contrib's class was a layer, so `weights` and the like come from the inner cell."""
         return getattr(self._cell, name) if name != "_cell" else object.__getattribute__(self, name)
 
 

@@ -43,7 +43,7 @@ get_or_create_global_step = tf.compat.v1.train.get_or_create_global_step
 
 @contextlib.contextmanager
 def arg_scope(list_ops_or_scope: Sequence[Callable[..., Any]] | _Scope, **kwargs: Any) -> Iterator[_Scope]:
-    """Make `kwargs` the defaults of the functions. It yields the scope, which can be entered again in their place."""
+    """Make `kwargs` the defaults of the listed functions. To reuse the yielded scope, pass it in place of a list."""
     if isinstance(list_ops_or_scope, Mapping):
         if kwargs:
             raise ValueError(f"arg_scope got both an earlier scope and {list(kwargs)}; set those in a second arg_scope")

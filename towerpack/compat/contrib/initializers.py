@@ -7,7 +7,8 @@ import tensorflow as tf
 __all__ = ["variance_scaling_initializer", "xavier_initializer", "xavier_initializer_conv2d"]
 
 _MODES = ("FAN_IN", "FAN_OUT", "FAN_AVG")
-# contrib made up for truncation with 1.3 in the variance; TensorFlow's own divides the deviation by this number.
+# To make up for truncation, contrib multiplied the variance by 1.3, whereas TensorFlow divides the deviation by about
+# 0.88. This factor on the scale turns TensorFlow's correction into contrib's.
 _TRUNCATION = 1.3 * 0.87962566103423978**2
 
 

@@ -101,7 +101,7 @@ def fully_connected(inputs: Any, num_outputs: int, *args: Any, **kwargs: Any) ->
 
 
 def _convolution_layer(name: str, dimensions: int | None) -> Callable[..., tf.Tensor]:
-    """Each is a function of its own, so that an arg_scope for one leaves the others alone."""
+    """Make a separate function for each convolution, so that an arg_scope for one leaves the others alone."""
 
     def layer(
         inputs: Any,
@@ -275,7 +275,7 @@ def stack(inputs: Any, layer: Callable[..., Any], stack_args: Any, **kwargs: Any
 
 def _in_turn(default_scope: str, x: Any, layer: Callable[..., Any], calls: list[Any], kwargs: dict[str, Any]) -> Any:
     scope = kwargs.pop("scope", None)
-    # contrib knew the convolutions under their long names, and checkpoints keep those.
+    # contrib named these scopes after the long function names, such as convolution2d, and checkpoints have those.
     name = scope or getattr(getattr(layer, "func", layer), "__name__", "layer").replace("conv2d", "convolution2d")
     with _v1.variable_scope(scope, default_scope):
         for number, arguments in enumerate(calls, 1):

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 _v1 = tf.compat.v1
 
-#: Modules of contrib, and the ones that have their names today.
+#: For each module of contrib that moved as a whole, the module that replaces it.
 MODULES = {
     "autograph": _v1.autograph,
     "data": _v1.data.experimental,
@@ -15,7 +15,7 @@ MODULES = {
     "lite": _v1.lite,
     "signal": _v1.signal,
 }
-#: Modules of contrib, and some of their names.
+#: For other modules of contrib, the single names that TensorFlow still has.
 NAMES: dict[str, dict[str, Any]] = {
     "eager": {"custom_gradient": tf.custom_gradient, "py_func": tf.py_function},
     "framework": {

@@ -1,1 +1,1 @@
-"""What old programs get in place of towerpack's names, or besides them. `old_modules` looks in each `__all__`."""
+"""Names that replace or add to towerpack's for old programs. `old_modules` finds them through each file's `__all__`."""

@@ -1,4 +1,4 @@
-"""Callbacks that Tensorpack dropped, their order there, and stats.json."""
+"""Callbacks of older Tensorpack releases, Tensorpack's order of calling callbacks, and its stats.json."""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def phases_in_list_order(listed: Sequence[callbacks.Callback]) -> list[str]:
 
 
 class StatMonitorParamSetter(callbacks.StatMonitorParamSetter):
-    """Listed before the validation, it sees each value an epoch later, and so none in the first."""
+    """Allows for being listed before the validation: it then sees each value an epoch late, and none in the first."""
 
     def _observe(self) -> float | None:
         is_early = self.epoch_num == self.trainer.starting_epoch and not self.trainer.monitors.knows(self.stat_name)
@@ -38,7 +38,7 @@ class StatMonitorParamSetter(callbacks.StatMonitorParamSetter):
 
 
 class StatPrinter(callbacks.Callback):
-    """Has the scalars named in `print_tag`, or all, printed. The trainer puts `printer` among its monitors."""
+    """Prints the scalars named in `print_tag`, or all. The trainer does so by adding `printer` to its monitors."""
 
     def __init__(self, print_tag: Sequence[str] | None = None):
         self.printer = callbacks.ScalarPrinter(whitelist=print_tag and [f"{re.escape(tag)}$" for tag in print_tag])
@@ -68,7 +68,7 @@ class StatsCopy(callbacks.MonitorBase):
         self._copy = Path(folder, "stats.json")
 
     def _setup_graph(self) -> None:
-        # A copy may lag behind its original; anything else under that name holds a history of its own.
+        # A stats.json that matches the start of stat.json is an outdated copy. Any other holds a different run.
         self._holds_other_history = self._copy.exists() and not (
             self._original.exists() and self._original.read_bytes().startswith(self._copy.read_bytes().rstrip(b"]\n"))
         )

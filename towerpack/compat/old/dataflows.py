@@ -36,7 +36,7 @@ _Function = Callable[[Any], Any]
 
 
 class _EndlessByDefault:
-    """For the maps whose fifth argument is `strict`."""
+    """Makes `strict=False` the default, for the maps that take `strict` as their fifth argument."""
 
     def __init__(self, *args: Any, **kwargs: Any):
         if len(args) < 5:
@@ -96,7 +96,7 @@ class MultiThreadRunner(dataflow.RNGDataFlow):
             whole_number("num_prefetch", num_prefetch),
         )
         flows = [get_df() for _ in range(num_thread)]
-        self._get_flows = lambda: flows  # out of the pipeline's sight, since the threads start and close them
+        self._get_flows = lambda: flows  # hidden from the pipeline in a closure, since the threads start and close them
         self._size = known_length(flows[0])
         self._readers: list[_Reader] = []
 

@@ -182,7 +182,10 @@ def _session_mark() -> tf.Tensor:
 
 
 def mark_session() -> tf.Operation:
-    """The op for the one session that reaches the other ranks. In any other, a collective would wait for ever."""
+    """An op that marks its session as the one connected to the other ranks.
+
+    Collectives fail in a session without the mark, where they would otherwise wait for ever.
+    """
     with tf.device("/device:CPU:0"):
         return tf.raw_ops.AssignVariableOp(resource=_session_mark(), value=True)
 

@@ -106,7 +106,7 @@ class InferenceRunner(callbacks.InferenceRunner):
         vars(self._data)["run"] = functools.partial(_run_with_hooks, self._data, self._hooks)
 
     def set_chief_only(self, v: bool = True) -> Any:
-        """A program that asks every rank to validate has dealt out the data, and joins the results, by itself."""
+        """With False, the data is not sharded: such a program splits it among ranks and joins the results itself."""
         if not v:
             vars(self._data)["share_out"] = lambda rank, ranks: False
         return super().set_chief_only(v)
@@ -124,7 +124,7 @@ def FeedfreeInferenceRunner(input: InputSource, infs: Any, *, prefix: str = "") 
 
 
 def _run_with_hooks(data: Any, hooks: Sequence[Any], session: tf.compat.v1.Session, fetches: Sequence[Any]) -> Any:
-    """One pass, after putting hooked calls where it keeps its prepared ones."""
+    """One validation pass over `data`, after replacing its prepared session calls with ones that run the hooks."""
 
     def call_for(towers: int) -> Callable[..., Any]:
         runner, fed = _HookedRunner(session, [], hooks), tf.nest.flatten(data._slots[:towers])
@@ -139,7 +139,7 @@ def _run_with_hooks(data: Any, hooks: Sequence[Any], session: tf.compat.v1.Sessi
 
 @adds_to(callbacks.Inferencer)
 class _Inferencer:
-    """A subclass may define the public methods in place of the hooks, or the hooks under their first names."""
+    """A subclass may override `get_fetches` and `on_fetches`, or the older `_get_output_tensors` and `_datapoint`."""
 
     def get_fetches(self: Any) -> list[str]:
         return [get_op_tensor_name(name)[1] for name in self._get_fetches()]
@@ -162,7 +162,7 @@ class _Inferencer:
         else:
             _on_fetches(self, results)
 
-    # How a runner of your own begins and ends a pass.
+    # A program's own runner begins and ends each pass through these.
     def _before_epoch(self: Any) -> None:
         self._before_inference()
 

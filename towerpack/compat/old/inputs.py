@@ -58,7 +58,10 @@ class BatchQueueInput(input_source.QueueInput):
 
 
 class ProxyInputSource(InputSource):
-    """Passes everything on to `input`. Validation would look through a WrappedInput, and miss what a subclass does."""
+    """Passes everything on to `input`.
+
+    It is not a WrappedInput, because validation unwraps those and would bypass a subclass's overrides.
+    """
 
     def __init__(self, input: InputSource):
         if not isinstance(input, InputSource):

@@ -92,7 +92,7 @@ def setup_keras_trainer(
     loss: Sequence[str],
     metrics: Sequence[str],
 ) -> None:
-    """Build `trainer`'s graph. Each output has a target and a loss; each metric is of the output in its place."""
+    """Build `trainer`'s graph. Each output has a target and a loss. Metric i measures output i, wrapping around."""
     call_model = KerasModelCaller(get_model)
 
     def mean(get_function: Callable[[str], Any], name: str, target: tf.Tensor, output: tf.Tensor) -> tf.Tensor:

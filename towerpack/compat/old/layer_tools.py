@@ -1,4 +1,4 @@
-"""What Tensorpack's own layers were written with, and users' layers after them."""
+"""Older layers, and the helpers with which Tensorpack and its users wrote layers."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence

@@ -83,7 +83,7 @@ class _SessionUpdate:
 
 @adds_to(predict.OnlinePredictor)
 class _OnlinePredictor:
-    ACCEPT_OPTIONS = False  # it concerned only a private member
+    ACCEPT_OPTIONS = False  # has no effect: in Tensorpack it configured only a private member
 
 
 @adds_to(train.AutoResumeTrainConfig)

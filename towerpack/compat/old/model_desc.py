@@ -65,7 +65,7 @@ class ModelDesc(ModelDescBase, model_desc.ModelDesc):
         return apply_grad_processors(optimizer, processors) if processors else optimizer
 
     def get_cost(self) -> tf.Tensor:
-        """`self.cost`, to which Tensorpack added the collected regularisation losses, unlike to a returned cost."""
+        """`self.cost` plus the collected regularisation losses. Tensorpack did not add them to a returned cost."""
         cost = self._get_cost()
         losses = regularize_cost_from_collection("collected_regularization")
         if losses.op.type == "Const" or not tf.is_tensor(cost):

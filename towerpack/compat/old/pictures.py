@@ -35,7 +35,7 @@ def gen_stack_patches(
     viz: bool = False,
     lclick_cb: Callable[[np.ndarray, int], Any] | None = None,
 ) -> Iterator[np.ndarray]:
-    """`stack_patches` for each gridful of a long list. By default a grid has as many as fit the largest size."""
+    """`stack_patches` for a long list, a grid at a time. By default a grid fills `max_width` by `max_height`."""
     height, width = np.shape(patch_list[0])[:2]
     gap = int(0.05 * min(height, width)) if border is None else border
     rows, columns = nr_row or max(max_height // (height + gap), 1), nr_col or max(max_width // (width + gap), 1)

@@ -44,7 +44,7 @@ __all__ = [
     "Trainer",
 ]
 
-# The program's own server holds each worker's port, and was not made for collectives.
+# The program's own server already uses each worker's port and is not set up for collectives, so they use another.
 _PORT_OFFSET = 1000
 
 
@@ -219,7 +219,7 @@ class HorovodTrainer(SingleCostTrainer, train.DistributedTrainer):
     """One tower in each process, which reads its whole dataflow."""
 
     hvd = horovod
-    BROADCAST_EVERY_EPOCH = True  # whatever it says, the ranks share just what has come to differ
+    BROADCAST_EVERY_EPOCH = True  # ignored: the ranks share only the variables that have come to differ
     mpi_enabled = staticmethod(horovod.mpi_enabled)
 
     def __init__(self, average: bool = True, compression: Any = None):
@@ -247,7 +247,8 @@ class HorovodTrainer(SingleCostTrainer, train.DistributedTrainer):
 
     def setup_graph(self, *args: Any, **kwargs: Any) -> None:
         super().setup_graph(*args, **kwargs)
-        # If only the chief's callbacks fetched one, as for a summary, it would wait for the other ranks in vain.
+        # Run every collective in each step. If only the chief's callbacks fetched one, say for a summary, the chief
+        # would wait for the other ranks for ever.
         in_step = needed_ops(flatten(self.train_op)) if self.runs_train_op else None
         for op in horovod.exchanges_in(self.graph):
             if in_step is not None and op not in in_step and self.graph.is_fetchable(op):
@@ -263,13 +264,16 @@ class HorovodTrainer(SingleCostTrainer, train.DistributedTrainer):
         return session
 
     def _meet_before(self, exchanges: set[tf.Operation], session: tf.compat.v1.Session) -> None:
-        """A rank that went straight into a callback's collective would not answer the chief's saver."""
+        """Make the ranks meet before each session call that runs one of the `exchanges`.
+
+        Otherwise a rank could block in a callback's collective while the chief's saver waits for its answer.
+        """
         run = session.run
         needs_one = functools.lru_cache(256)(lambda *wanted: not exchanges.isdisjoint(needed_ops(wanted)))
 
         def meet_and_run(fetches: Any, *args: Any, **kwargs: Any) -> Any:
             wanted = []
-            with suppress(TypeError, ValueError, KeyError):  # Session.run knows this kind of fetch, or explains
+            with suppress(TypeError, ValueError, KeyError):  # Session.run handles or rejects such a fetch itself
                 wanted = list(map(self.graph.as_graph_element, flatten(fetches)))
             if needs_one(*wanted):
                 self._meet()

@@ -180,7 +180,7 @@ def map_arg(**maps: _Function) -> Callable[[_Function], _Function]:
 
 
 def HIDE_DOC(func: _Function) -> _Function:
-    """It spoke only to Tensorpack's manual."""
+    """Does nothing. It kept a function out of Tensorpack's documentation."""
     return func
 
 
@@ -260,7 +260,7 @@ class Timer:
 
 
 class _Box:
-    _margin = 0  # what the right edge's coordinate lacks of the width
+    _margin = 0  # 1 if (x2, y2) is the last pixel inside the box, so that the width is x2 - x1 + 1
 
     def __init__(self, x1: Any, y1: Any, x2: Any, y2: Any):
         self.x1, self.y1, self.x2, self.y2 = x1, y1, x2, y2
