@@ -38,6 +38,7 @@ class Game:
         self._lives = info.get("lives", 0)
 
     def forget_history(self) -> None:
+        """Fill the state with copies of the latest frame, as at the start of an episode."""
         self.frames.extend([self.frames[-1]] * self._settings.history)
 
     def step(self, action: int) -> tuple[float, bool, bool]:
@@ -83,8 +84,8 @@ def choose_actions(
 ) -> list[int]:
     """A legal action for each game: a share `epsilon` random, the others the best. One prediction serves them all.
 
-    A random action is kept up for `hold` steps on average (after Dabney et al., 2021). Dithering never drives a car
-    up a hill.
+    A random action is kept up for `hold` steps on average (after Dabney et al., 2021). Random actions that change at
+    every step cancel out, and would never drive MountainCar up its hill.
     """
     chance_to_begin = epsilon / (hold - epsilon * (hold - 1))
     greedy = []

@@ -19,7 +19,7 @@ _warn_once = functools.cache(tp.logger.warning)
 
 
 class Adapter(gym.Wrapper[Any, Any, Any, Any]):
-    """`frame_of`, `action_of` and `mask_of` translate for it, and for a program that runs the environment itself."""
+    """Translates with `frame_of`, `action_of` and `mask_of`, which also serve a program that steps its own env."""
 
     def __init__(self, env: gym.Env[Any, Any], name: str, channels: str):
         super().__init__(env)
@@ -48,7 +48,10 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
         return self._as_picture(self._as_array(observation))
 
     def mask_of(self, observation: Any, given: Any) -> np.ndarray | None:
-        """An entry for each numbered action. A mask may also have one for each value of each dimension."""
+        """Which numbered actions are legal, as [actions] bool; None if the environment gives no mask.
+
+        The environment's mask may have that form already, or have an entry for each value of each dimension.
+        """
         if (mask := observation["action_mask"] if self._observes_mask else given) is None:
             return None
         sizes = self._sizes
@@ -81,7 +84,7 @@ def _combined(mask: np.ndarray, sizes: list[int]) -> np.ndarray:
 
 
 def _numbered_actions(space: Any, name: str) -> tuple[list[int], Callable[[int], Any]]:
-    """The sizes of the dimensions, and the environment's action for a number."""
+    """The sizes of the space's dimensions, and a function from an action's number to the environment's action."""
     if isinstance(space, spaces.Discrete):
         start = int(space.start)
         return [int(space.n)], lambda number: number + start

@@ -26,6 +26,7 @@ class Backbone:
 
     def __call__(self, pictures: tf.Tensor) -> tf.Tensor:
         """`pictures` is [N, H, W, C], from 0 to 1."""
-        if (channels := pictures.shape[3]) != 3:  # a learned mix, which begins as their mean in grey
+        # The backbone takes three channels. Each is a learned mix of the picture's, and begins as their mean.
+        if (channels := pictures.shape[3]) != 3:
             pictures = tp.Conv2D("to_rgb", pictures, 3, 1, kernel_initializer=tf.constant_initializer(1 / channels))
         return self._network(self._converter(pictures * 255), training=False)

@@ -29,7 +29,7 @@ class Task:
 
     @property
     def presets(self) -> list[str]:
-        """Those whose network can take the frames, the most fitting first."""
+        """The presets whose network can take these frames, the most fitting first."""
         side = min(self.frame.shape[:2]) if len(self.frame.shape) in (2, 3) else 0
         least = {"atari": SMALLEST_IMAGE, "nature": SMALLEST_IMAGE, "grid": 3, "vector": 0}
         return [name for name in least if side >= least[name]]
@@ -68,7 +68,7 @@ def make_env(
 
 
 def registered_limit(name: str, *, code_folder: str = "") -> int | None:
-    """The time limit in the registry, for an environment that has been made."""
+    """The time limit in gymnasium's registry, or None for a user's function. Call it after `make_env` has succeeded."""
     maker = _find(name, code_folder)
     return None if callable(maker) else maker.max_episode_steps
 
@@ -78,7 +78,8 @@ def _find(reference: str, code_folder: str) -> Any:
     source, _, name = reference.rpartition(":")
     module = load_module(source, f"--env {reference}", also_in=code_folder) if source else None
     if callable(function := getattr(module, name, None)):
-        # The module may have registered this class under its own name. A built-in id of that name is a coincidence.
+        # If the module registered an id with the name of this class, use that entry, which has the time limit and the
+        # keywords. An id of that name that comes with gymnasium or ALE is a coincidence, and is ignored.
         spec = _newest(name)
         return function if spec is None or str(spec.entry_point).startswith(("gymnasium.", "ale_py")) else spec
     if name not in gym.registry:

@@ -15,7 +15,7 @@ def one_line(thing: object) -> str:
 
 
 def check_finite(values: np.ndarray) -> np.ndarray:
-    """For the network's outputs. NaN would otherwise pass for a preference, and the run would carry on."""
+    """Checks the network's outputs. argmax takes NaN for the best value, so the run would otherwise carry on."""
     if not np.isfinite(values).all():
         raise UsageError("the Q-values are not finite; look for NaN in the observations, or lower --learning-rate")
     return values

@@ -35,7 +35,7 @@ class Experience(tp.DataFlow, tp.Callback):
         self.recent_returns: deque[float] = deque(maxlen=100)
         #: Called whenever steps have been played.
         self.on_progress: Callable[[], None] = lambda: None
-        self._warmup_steps = settings.warmup  # those that no update answers to
+        self._warmup_steps = settings.warmup  # steps played without updates; a refill of the memory adds more
         self._games: list[Game] = []
 
     @property
@@ -49,7 +49,7 @@ class Experience(tp.DataFlow, tp.Callback):
         return self._steps_before(self.global_step) >= self.settings.steps and self.global_step > 0
 
     def _steps_before(self, update: int) -> int:
-        """The steps that update number `update`, from 1, waits for, rounded down."""
+        """How many steps are played before update number `update`, which counts from 1. Rounded down."""
         return self._warmup_steps + update * self._ratio.numerator // self._ratio.denominator
 
     def __iter__(self) -> Iterator[list[np.ndarray]]:
@@ -73,7 +73,8 @@ class Experience(tp.DataFlow, tp.Callback):
         writers = [self._begin_episode(game, rng) for game in games]
         while True:
             epsilon = self.epsilon if self.steps >= settings.warmup else 1
-            # Long detours find distant rewards; later, single slips show which of two actions is better.
+            # Early on, holding a random action finds distant rewards. Later, single random steps are more use, since
+            # they show which of two actions is better.
             hold = settings.hold if self.steps < settings.exploration_steps else 1
             for index, action in enumerate(choose_actions(self._predict, games, epsilon, rng, hold)):
                 game = games[index]

@@ -54,7 +54,7 @@ class DQN(tp.ModelDesc):
         if self.settings.window == history + 1:
             next_state = frames[:, 1:]
         else:  # an episode's end can cut the n steps short
-            # The casts keep this on a GPU, which neither gathers uint8 nor adds int32.
+            # The casts keep this on a GPU, where TensorFlow can neither gather uint8 nor add int32.
             places = tf.cast(shift, tf.int64)[:, None] + np.arange(history)
             next_state = tf.gather(tf.cast(frames, tf.float32), places, batch_dims=1)
         regularizers = tf.compat.v1.GraphKeys.REGULARIZATION_LOSSES

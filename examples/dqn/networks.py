@@ -12,7 +12,7 @@ from .errors import UsageError
 from .own_network import load_network
 from .settings import Settings
 
-_WIDEST_RANGE = 1000  # wider bounds tend to mean "unknown"
+_WIDEST_RANGE = 1000  # a space with wider bounds usually means that it has none, so they are not used for scaling
 
 
 class OwnTorso:

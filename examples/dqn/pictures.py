@@ -21,7 +21,11 @@ def is_stacked(env: gym.Env[Any, Any]) -> bool:
 
 
 def guess_channels(shape: tuple[int, ...], stacked: bool) -> str:
-    """A value for --channels. Two equal sides are the picture's; otherwise the shorter end holds the channels."""
+    """A value for --channels, from an observation's shape.
+
+    Of the last three axes, two neighbours of equal length are taken for the height and the width. If there are none,
+    the channels are the first or the last of the three, whichever is shorter.
+    """
     if len(shape) not in (3, 4):
         return "last"
     if stacked and len(shape) == 3:
@@ -33,7 +37,7 @@ def guess_channels(shape: tuple[int, ...], stacked: bool) -> str:
 
 
 def channels_last(space: Box, channels: str) -> tuple[Box, Callable[[Any], Any]]:
-    """The space of pictures [H, W, C], and the function that makes one of an observation."""
+    """The space of pictures [H, W, C], and the function that turns an observation into such a picture."""
     if channels == "last":
         return space, lambda observation: observation
     height = len(space.shape) - (2 if channels == "first" else 3)

@@ -21,7 +21,7 @@ class ReplayMemory:
         self.frames_added = self.added = self.oldest = 0
         self.frames = self._ring(task.frame.dtype, *task.frame.shape)
         self.legal = self._ring(bool, task.actions)
-        self.needed_until = self._ring(np.int64)  # for each frame, the first transition after all that use it
+        self.needed_until = self._ring(np.int64)  # for each frame, 1 + the number of the last transition that uses it
 
         self.window = self._ring(np.int32, settings.window)  # the places of a state's frames, then of later ones
         self.shift = self._ring(np.int32)  # where in the window the next state starts

@@ -10,7 +10,7 @@ from typing import Any
 import towerpack as tp
 from towerpack.utils.fs import read_text, write_atomically
 
-from .environments import Task, env_of, make_env, registered_limit
+from .environments import Task, env_of, registered_limit
 from .errors import UsageError
 from .own_network import load_network
 from .pictures import channels_last, guess_channels, is_stacked
@@ -68,11 +68,6 @@ def _new_run(chosen: dict[str, Any]) -> Settings:
     if ":" in named.env or chosen.get("network"):  # so that the run can be used from any folder
         chosen = {**chosen, "code_folder": os.path.abspath(named.code_folder)}
     return from_preset(preset, {**fitted, **chosen})
-
-
-def task_of(name: str, keywords: dict[str, Any]) -> Task:
-    with closing(make_env(name, keywords)) as env:
-        return Task.of(env)
 
 
 def write_settings(folder: Path, settings: Settings) -> None:

@@ -14,7 +14,8 @@ def setting(
 ) -> Any:
     """A `fixed` setting shapes the weights or the stored transitions, so a resumed run cannot change it.
 
-    `since` is the first version of settings.json to have it. Earlier runs get the default, which must not change them.
+    `since` is the first version of settings.json to have it. Older runs get the default, so the default must be what
+    those runs did.
     """
     metadata = {"meaning": meaning, "least": least, "most": most, "fixed": fixed, "since": since}
     return dataclasses.field(default_factory=lambda: default, metadata=metadata, kw_only=since > 1)
@@ -121,7 +122,7 @@ class Settings:
 
     @property
     def window(self) -> int:
-        """Frames that hold a state and the one `n_step` later."""
+        """How many frames a transition needs: those of its state and of the state `n_step` later, which may overlap."""
         return self.history + min(self.n_step, self.history)
 
 

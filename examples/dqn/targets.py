@@ -14,7 +14,7 @@ def select(outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
     """From [N, K, A] or [N, K, A, Z] to [N, K] or [N, K, Z], for actions [N, K] or [N, 1]."""
     chosen = tf.one_hot(action, outputs.shape[2])
     masked = outputs * (chosen if outputs.shape.rank == 3 else chosen[..., None])
-    # Without keepdims, the gradient would ask the host for a shape.
+    # Without keepdims, the gradient would compute a shape on the CPU, which a GPU would have to wait for.
     return tf.squeeze(tf.reduce_sum(masked, axis=2, keepdims=True), 2)
 
 

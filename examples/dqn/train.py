@@ -25,7 +25,7 @@ def train(settings: Settings, task: Task, folder: Path, more_callbacks: Sequence
         tp.PeriodicTrigger(tp.RunOp(copy_to_target), every_k_steps=settings.target_period),
         Scorekeeper(experience),
         PlayProgress(experience),
-        # Not before now, when the trainer has locked the folder and accepted its checkpoint.
+        # The settings are written only once the trainer has locked the folder and accepted its checkpoint.
         tp.CallbackFactory(before_train=lambda _: run_folder.write_settings(folder, settings)),
         tp.ModelSaver(max_to_keep=2, keep_checkpoint_every_n_hours=None),
     ]
@@ -47,6 +47,6 @@ def train(settings: Settings, task: Task, folder: Path, more_callbacks: Sequence
 
 
 def session_config(threads: int) -> tf.compat.v1.ConfigProto:
-    # -1 runs the ops in the calling thread, which spares each step two switches.
+    # -1 runs the ops in the calling thread, which spares each step two switches between threads.
     between_ops = -1 if threads == 1 else 0
     return tf.compat.v1.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=between_ops)

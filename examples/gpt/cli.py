@@ -19,7 +19,7 @@ _SHAPE_OPTIONS = [field.name for field in dataclasses.fields(Shape)]
 
 
 def stored_shape(folder: str) -> Shape | None:
-    """From the hyper-parameters that the run recorded. A run with no checkpoint is not yet bound by them."""
+    """The shape in the run's recorded hyper-parameters. None until it has a checkpoint: it may still change then."""
     file = Path(folder, "hparams.json")
     if not file.exists() or not Path(folder, "checkpoint").exists():
         return None

@@ -8,13 +8,13 @@ import towerpack as tp
 import keras
 import tensorflow as tf
 
-BYTES = 256  # the vocabulary from scratch
+BYTES = 256  # the size of the vocabulary when training from scratch, where a token is a byte
 _SMALL = tf.random_normal_initializer(stddev=0.02)
 
 
 @dataclass(frozen=True)
 class Shape:
-    """What weights depend on. A preset brings its own blocks, width and heads."""
+    """The options that decide the weights' shapes. A preset brings its own blocks, width and heads."""
 
     preset: str = ""
     length: int = 128

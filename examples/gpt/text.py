@@ -12,7 +12,7 @@ _MOST_HELD_OUT = 100_000  # tokens, so that validation stays quick
 
 
 class Tokenizer:
-    """A preset's own, or else the bytes of UTF-8, which suit any language."""
+    """The preset's tokenizer. Without a preset the tokens are the bytes of UTF-8, which suit any language."""
 
     def __init__(self, preset: str):
         self._own = None
@@ -31,7 +31,7 @@ class Tokenizer:
 
 
 def read_tokens(path: str, tokenizer: Tokenizer, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Those to train on, and the last tenth or so, which is held out."""
+    """The tokens to train on, and those held out: the last tenth of the text, or less if the text is long."""
     tokens = tokenizer.encode("\n".join(read_text(path, max_bytes=MOST_BYTES).splitlines()))
     if len(tokens) < 10 * (length + 1):
         raise ValueError(f"{path} has {len(tokens):,} tokens, but --length {length} needs {10 * (length + 1):,}")
@@ -40,7 +40,7 @@ def read_tokens(path: str, tokenizer: Tokenizer, length: int) -> tuple[np.ndarra
 
 
 def windows(tokens: np.ndarray, length: int, batch: int, training: bool) -> tp.DataFlow:
-    """Batches of [tokens, the same moved on by one]. In training, each pass cuts the text in other places."""
+    """Batches of [tokens, the token that follows each]. In training, each pass cuts the text in other places."""
 
     def cut(start: int) -> list[np.ndarray]:
         if training:
@@ -62,7 +62,7 @@ def generate(
     temperature: float = 0.8,
     seed: int | None = None,
 ) -> list[int]:
-    """`prompt` and `count` more tokens. `predict` sees the last `length`, and gives the next one's logits."""
+    """`prompt` followed by `count` new tokens. `predict` maps the last `length` tokens to the next one's logits."""
     tokens, rng = prompt.tolist(), np.random.default_rng(seed)
     for _ in range(count):
         logits = predict(np.array([tokens[-length:]], np.int32))[0][0]

@@ -25,7 +25,7 @@ _NEEDED_MODULES = ("cv2", "PIL", "pycocotools", "safetensors", "huggingface_hub"
 def main(argv: Sequence[str] | None = None, *, program: str = PROGRAM) -> int:
     args = make_parser(program).parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack the letters of a class
+        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack letters of a class's name
     try:
         if missing := [name for name in _NEEDED_MODULES if importlib.util.find_spec(name) is None]:
             raise UsageError(f"cannot import {', '.join(missing)}; in towerpack's folder run: pip install '.[rcnn]'")

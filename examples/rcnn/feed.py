@@ -83,7 +83,8 @@ def _sample(image: LabelledImage, config: Config, rng: np.random.RandomState) ->
     whole = np.sort(corners, axis=1)
     visible = np.clip(whole, 0, [width, height])
     share = np.diff(visible, axis=1).prod(axis=(1, 2)) / np.diff(whole, axis=1).prod(axis=(1, 2))
-    # A sliver of an object is neither that object nor background. Float32 cannot tell the sides of a speck apart.
+    # A sliver of an object is neither that object nor background. Nor is a box under 0.1 pixels across, whose two
+    # edges could be equal in float32.
     is_ignored = image.is_crowd | (share < _LEAST_VISIBLE_SHARE) | (np.diff(visible, axis=1).min(axis=(1, 2)) < 0.1)
     kept = np.flatnonzero(share > 0)
     labels = np.where(is_ignored, IGNORED, image.labels + 1)[kept]
@@ -108,7 +109,8 @@ def augment(pixels: np.ndarray, objects: np.ndarray, config: Image, rng: np.rand
     window = size
     if config.crop:
         window = np.minimum(size, sorted(config.crop, reverse=bool(original[0] >= original[1])))
-    # Drawn beyond the ends and pushed back, or a small window would seldom show the image's borders.
+    # The window's start is drawn from a range that is too wide, and then clipped. Otherwise a small window would seldom
+    # show the image's borders.
     slack = size - window
     reach = np.minimum(slack, window) // 4
     start = np.clip(rng.randint(-reach, slack + reach + 1), 0, slack)
@@ -123,7 +125,10 @@ def augment(pixels: np.ndarray, objects: np.ndarray, config: Image, rng: np.rand
 
 
 def mask_edges(image: LabelledImage, objects: list[int | None]) -> np.ndarray:
-    """Where the masks switch on or off, if they are read one after another, each column by column. None is empty."""
+    """The places where pixels switch on or off, if the objects' masks are laid end to end, each column by column.
+
+    `objects` are indices of the image's objects, with None for an empty mask.
+    """
     edges = [np.zeros(0, np.int64)]
     for place, index in enumerate(objects):
         segmentation = None if index is None else image.segmentations[index]

@@ -44,7 +44,7 @@ def launch(
         warn_of_cap(validation, config.test.max_detections)
     if weights:
         tp.logger.info("Layers that the first weights lack will be listed as missing, and start at random.")
-    # Not before then, when the trainer has locked the folder and accepted its checkpoint.
+    # config.json is written only once the trainer has locked the folder and accepted its checkpoint.
     training.train(
         config, data, validation, weights, [tp.CallbackFactory(before_train=lambda _: write_run(folder, run))]
     )

@@ -7,12 +7,12 @@ from .data.records import Rle
 
 
 def paste(probabilities: np.ndarray, box: np.ndarray, height: int, width: int) -> np.ndarray:
-    """[height, width] uint8."""
+    """The mask of `paste_encoded` as an array: [height, width] uint8."""
     return masks.decode(paste_encoded(probabilities, box, height, width))
 
 
 def paste_encoded(probabilities: np.ndarray, box: np.ndarray, height: int, width: int) -> Rle:
-    """A pixel is set if its centre is in the box and the square, stretched over it, says so.
+    """A pixel is set if its centre is in the box and `probabilities`, stretched over the box, are at least 0.5 there.
 
     Only the box's pixels are ever made, so the cost does not grow with the image.
     """

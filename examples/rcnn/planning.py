@@ -37,7 +37,7 @@ class Plan(NamedTuple):
     #: Numbered by the config's classes.
     data: Dataset
     warnings: list[str]
-    #: The newest in the folder; without one, the run needs its first weights.
+    #: The newest checkpoint in the folder. If there is none, the run's first weights have to be loaded.
     checkpoint: Path | None = None
     #: Numbered like `data`.
     validation: Dataset | None = None
@@ -55,7 +55,8 @@ def plan_run(request: Request, read: Callable[..., Dataset]) -> Plan:
             raise UsageError(
                 f"{folder / RUN_FILE} is not that of a run, and training would replace it; give another --logdir"
             ) from None
-        # It died before its first checkpoint, and `--logdir` alone must not turn it into a run on shapes.
+        # The run died before its first checkpoint. `--logdir` alone starts it again on its own data, not on the
+        # generated shapes that a new run without --train gets.
         if request.train is None and Path(unsaved.train).parent.name != _SHAPES_FOLDER:
             return _resumed(request, unsaved, None, read)
     return _new(request, read)
@@ -94,7 +95,7 @@ def _validation(source: str | None, config: Config, drop_bad: bool, read: Callab
 
 
 def _shapes(folder: Path) -> tuple[str, str]:
-    """Written once, since another run may be reading them."""
+    """DATA for the generated shapes' two splits. They are written only once, since another run may be reading them."""
     if not folder.exists():
         draft = folder.with_suffix(".new")
         write_shapes(draft, train=500, val=50)
@@ -121,7 +122,7 @@ def _resumed(request: Request, old: Run, checkpoint: Path | None, read: Callable
     except UsageError as error:
         if source == old.train:
             raise
-        # Most likely a new run is meant, which the old one's settings would not bind.
+        # With other data, most likely a new run is meant, and the error may come only from the old run's settings.
         raise UsageError(
             f"{folder} holds a run on {old.train}; for a new run, give another --logdir. To resume: {error}"
         ) from None
@@ -133,7 +134,7 @@ def _resumed(request: Request, old: Run, checkpoint: Path | None, read: Callable
     if source != old.train and run.labels != old.labels and not _has_moved(old.train):
         raise UsageError(f"{folder} holds a run on {old.train}; {fine_tune}")
     changes = _changes(old, run)
-    # A finished run would otherwise pass for one that was trained in the new way.
+    # Storing changes with no step left would make a finished run look as if it had been trained with them.
     if changes and (done := step_of(checkpoint)) >= config.train.steps:
         raise UsageError(
             f"{folder} has taken {done} steps and has none left, but {'; '.join(changes)}. Set train.steps above "
@@ -144,8 +145,8 @@ def _resumed(request: Request, old: Run, checkpoint: Path | None, read: Callable
 
 
 def _names_the_start(load: Path, folder: Path, run: Run, newest: Path | None) -> bool:
-    """Whether --load repeats the first command's, or names the run itself. The start may be gone by now."""
-    load, start = load.resolve(), Path(run.start)  # relative if there is none, and so equal to nothing here
+    """Whether --load names the checkpoint that the run started from (which may be gone by now), or the run itself."""
+    load, start = load.resolve(), Path(run.start)  # without a start this is ".", which equals no resolved path
     checkpoint = load.parent / load.name.partition(".")[0]
     return load in (folder.resolve(), start.parent) or checkpoint in (start, newest and newest.resolve())
 
@@ -174,7 +175,7 @@ def _digest(data: Dataset) -> str:
 
 
 def _absolute(source: str) -> str:
-    """DATA that means the same from any working folder. Links stay, since the images lie beside the link."""
+    """DATA that means the same from any working folder; "" stays as it is."""
     return source and str(parse_source(source))
 
 

@@ -1,4 +1,4 @@
-"""A new run's config: a preset, fitted to the data, under the user's choices."""
+"""A new run's config: a preset, fitted to the data, with the user's choices overriding both."""
 
 import math
 import os
@@ -94,7 +94,7 @@ def with_room_for(validation: Dataset, preset: str, config: Config, chosen: Mapp
 
 
 def scale_warnings(config: Config, data: Dataset) -> list[str]:
-    """Of classes that the detector cannot learn at this scale."""
+    """Warnings about classes whose objects, after scaling, are too small or too large for the detector to learn."""
     sizes, labels = _scaled_objects(config, data)
     tiny, huge = [], []
     for label in np.unique(labels):
@@ -119,7 +119,7 @@ def _weights(config: Config, data: Dataset, chosen: Mapping[str, Any]) -> dict[s
         return WITHOUT_RESNET
     has_batch_norm = chosen.get("backbone.norm", config.backbone.norm) != "group"
     by_depth = _IMAGENET[chosen.get("backbone.depth", config.backbone.depth)]
-    # Stages are worth freezing only if they compute what they were trained to.
+    # Freeze stages only if they are pretrained and keep their BatchNorm; otherwise they have to learn.
     is_trained = has_batch_norm and chosen.get("backbone.weights", by_depth).lower() != "none"
     return {"backbone.weights": by_depth, "backbone.frozen_stages": 2 if is_trained else 0}
 
@@ -192,7 +192,7 @@ def _side(sizes: np.ndarray) -> np.ndarray:
 
 
 def _crop_side(sizes: np.ndarray, labels: np.ndarray) -> float:
-    """Wide enough that few objects are cut, and that those of a rare, large class fit."""
+    """A side for crops that cuts few objects, and that also fits the objects of a rare, large class."""
     lengths = sizes.max(axis=1)
     largest_class = max(np.median(lengths[labels == label]) for label in np.unique(labels))
     return float(max(3 * np.quantile(lengths, 0.98), largest_class))

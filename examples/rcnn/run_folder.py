@@ -101,13 +101,13 @@ def newest_checkpoint(folder: Path) -> Path | None:
 
 
 def step_of(checkpoint: Path | None) -> int:
-    """0 for none, or for one that was renamed."""
+    """The step in a checkpoint's name; 0 if there is no checkpoint, or if it was renamed."""
     step = checkpoint.name.removeprefix("model-") if checkpoint else ""
     return int(step) if step.isdecimal() else 0
 
 
 def find_checkpoint(path: Path) -> Path:
-    """The newest in a run's folder, or the one named."""
+    """The newest checkpoint if `path` is a run's folder, or else the checkpoint that it names."""
     with suppress(OSError, ValueError):
         if found := newest_checkpoint(path) if path.is_dir() else tp.get_checkpoint_path(path):
             return Path(found)

@@ -18,7 +18,10 @@ def scale_for(height: int, width: int, config: Image) -> float:
 
 
 def with_both_sides(settings: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """The user's choices over `settings`. Choosing one side of the image moves the other, which would else cap it."""
+    """`settings`, overridden by the user's choices.
+
+    If only one of the image's two sides is chosen, the other changes in proportion, so that it does not cap the scale.
+    """
     values = {**settings, **chosen}
     for side, other in (("image.short_side", "image.long_side"), ("image.long_side", "image.short_side")):
         if side in chosen and other not in chosen:

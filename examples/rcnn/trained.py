@@ -26,7 +26,7 @@ from .overrides import parse_overrides
 from .run_folder import changed, find_checkpoint, read_run, step_of
 from .weights import trained_weights
 
-# Keeps the results from replacing an image or its labels, if --out is their folder.
+# Added to the results' names, so that they replace no image or labels if --out is the images' own folder.
 _MARK = "-detections"
 _OF_INFERENCE = ("test.", "rpn.test_", "rpn.nms_iou", "image.short_side", "image.long_side")
 

@@ -20,9 +20,9 @@ FEW, FEW_SHARE = 10, 0.05
 _SLACK = 1
 #: Fewer boxes than this say too little about how a file writes them.
 _ENOUGH_BOXES = 5
-#: A box misses its mask if the mask's own box overlaps it by less, and is more than rounding away.
+#: A box misses its mask if its IoU with the box round the mask is below this, and they differ by more than rounding.
 _LEAST_OVERLAP = 0.5
-#: The side of an image that is not opened, for labels that are fractions of it.
+#: With --labels-only, YOLO's fractions are scaled as if each image had sides of this many pixels.
 _NOMINAL_SIDE = 1000
 
 
@@ -96,14 +96,14 @@ class _Objects:
         for image in draft.images if draft.is_relative else ():
             image.height, image.width = image.height or _NOMINAL_SIDE, image.width or _NOMINAL_SIDE
         sizes = [(image.width or np.inf, image.height or np.inf) for image in draft.images]
-        #: [objects, 2]: the width and height of each one's image, infinite where unknown. The last is NOBODY's.
+        #: [objects, 2]: the width and height of each one's image, infinite where unknown or if its owner is NOBODY.
         self._sizes = np.array([*sizes, (np.inf, np.inf)], np.float32)[self.owners]
         if draft.is_relative:
             self._boxes *= np.tile(self._sizes, 2)
             points *= np.repeat(self._sizes, self._point_counts, axis=0)
 
     def rows(self, condition: np.ndarray | bool) -> np.ndarray:
-        """The kept objects for which it holds."""
+        """The rows of the kept objects for which `condition` holds."""
         return np.flatnonzero(self._is_kept & condition)
 
     def remove(self, kind: str, condition: np.ndarray) -> None:
@@ -136,7 +136,7 @@ class _Objects:
         self._clip(self._boxes)
 
     def check_masks(self) -> None:
-        """pycocotools crashes or hangs on some polygons, and none notices a box that is not its mask's."""
+        """Refuse masks on which pycocotools would crash or hang, and note boxes that disagree with their masks."""
         bounds = self._masks.bounding_boxes()
         reach = np.maximum(-bounds.min(axis=1), bounds.max(axis=1))
         for row in self.rows(~(reach <= np.minimum(3 * self._sizes.max(axis=1), MAX_OUTLINE))):
@@ -167,7 +167,8 @@ class _Objects:
     def note_oddities(self) -> None:
         self._count(self._draft.note, "crowds or difficult objects, left out of learning and scores", self.is_crowd)
         keys = (*self._boxes.T, self._labels, self.owners, self._is_kept)
-        # Equal objects have equal sums, and one sort is quicker than one for each key.
+        # Equal objects have equal weighted sums of their keys, so sorting by that sum makes them neighbours. It is
+        # quicker than a sort for each key.
         order = np.argsort(sum(key * np.pi**power for power, key in enumerate(keys)), kind="stable")
         repeats = order[1:][np.all([key[order[1:]] == key[order[:-1]] for key in keys], axis=0)]
         self._count(self._draft.note, "objects with the same class and box as another", self._among(repeats))

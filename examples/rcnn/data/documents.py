@@ -54,7 +54,8 @@ def read_text(path: Path, max_bytes: int) -> str:
     data = _read_bytes(path, max_bytes)
     encodings: list[str] = [json.detect_encoding(data)]
     if declared := _DECLARED_ENCODING.match(data):
-        # Western text is hardly ever valid UTF-8 by chance, so there the declaration is stale. Chinese text can be.
+        # Western text is hardly ever valid UTF-8 by chance, so a file that is has a stale declaration: try UTF-8 first.
+        # Chinese text can be valid UTF-8 by chance, so other declared encodings are tried before it.
         name = declared[1].decode().lower()
         encodings.insert(1 if name.startswith(("utf", "iso-8859", "latin", "windows-125", "cp125")) else 0, name)
     for encoding in encodings:
@@ -66,8 +67,8 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, after their numbers."""
-    # Files that were joined have marks of byte order inside, and old ones end with Ctrl-Z.
+    """The number and the stripped text of each line that is not blank."""
+    # Files that were concatenated have byte-order marks inside, and old ones end with Ctrl-Z.
     lines = read_text(path, MAX_LIST_BYTES).replace("\ufeff", "").rstrip("\0\x1a").splitlines()
     return [(place, line.strip()) for place, line in enumerate(lines, 1) if line.strip()]
 
@@ -88,9 +89,9 @@ def read_yaml(path: Path) -> Any:
 
 
 def read_json(path: Path, **takers: Callable[[int, Any], None]) -> Any:
-    """The items of a top-level list that is named in `takers` go there with their places, and the list stays empty.
+    """The parsed file. `takers` name top-level lists to stream: `images=take` calls `take(index, item)` for each item.
 
-    So a large file is never in memory whole, as text or parsed.
+    Those lists are left empty in the result, so a large file is never in memory whole, as text or parsed.
     """
     encoding = json.detect_encoding(_read_bytes(path, MAX_JSON_BYTES, 4))
     with path.open(encoding=encoding) as file:
@@ -122,11 +123,11 @@ class _JsonStream:
     def __init__(self, path: Path, file: TextIO):
         self._path, self._file, self._decode = path, file, json.JSONDecoder(strict=False).raw_decode
         self._text, self._place = "", 0
-        #: Up to here, records are decoded one by one.
+        #: The place in `_text` up to which the fast decoder has been tried. Records before it are decoded one by one.
         self._tried = 0
-        #: Before `_text`: the line breaks, and the characters since the last.
+        #: For messages: how many line breaks came before `_text`, and how many characters since the last of them.
         self._lines = self._columns = 0
-        #: Up to its end: the brackets left open, and the quotation marks.
+        #: How many brackets are open at the end of `_text`, and how many quotation marks the file has up to there.
         self._depth = self._quotes = 0
 
     def peek(self) -> str:
@@ -160,7 +161,10 @@ class _JsonStream:
             yield from self._run_of_records() or [self.value()]
 
     def _run_of_records(self) -> list[Any]:
-        """Many records at once by a faster decoder, if they are strict JSON and a guess at their end is right."""
+        """The next several records, from a faster decoder; [] if that fails, and they must be read one by one.
+
+        It fails on what is not strict JSON, and if the `}, {` at which the text is cut is not between two records.
+        """
         if self._place > self._tried and (gap := _BETWEEN_RECORDS.search(self._text, self._place + _RUN)):
             self._tried, text = gap.start(), f"[{self._text[self._place : gap.start() + 1]}]"
             with suppress(ValueError, msgspec.DecodeError):

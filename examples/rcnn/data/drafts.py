@@ -1,4 +1,4 @@
-"""Labels as a file gives them, before they are held against the images, and what was found wrong so far."""
+"""Labels as a file gives them, before they are checked against the images, and what was found wrong so far."""
 
 import math
 from array import array
@@ -17,7 +17,7 @@ from .masks import MaskStore, bounding_box
 from .records import Segmentation
 from .values import printable, whole_number
 
-#: The owner of an object that is refused already.
+#: In place of an image's index, for an object that has been refused already.
 NOBODY = -1
 
 
@@ -43,7 +43,8 @@ class DraftObjects:
     """The objects of all images, as columns: a million Python objects would take several times the memory."""
 
     def __init__(self) -> None:
-        #: Places in `Draft.images`, and class names. A reader may keep its ids here until it knows what they mean.
+        #: For each object, its image's index in `Draft.images` and its class's name. COCO's reader keeps the file's ids
+        #: here, until it has read the images and categories that they refer to.
         self.owners: list[Any] = []
         self.names: list[Any] = []
         self.masks = MaskStore()
@@ -82,7 +83,7 @@ class DraftObjects:
 
 @dataclass
 class Findings:
-    #: Each refuses the data, and names the record and the remedy.
+    #: Any of these makes the data unusable. Each names the record and the remedy.
     problems: list[str] = field(default_factory=list)
     #: Whether leaving out the records that they name would mend all the problems.
     are_droppable: bool = True
@@ -120,7 +121,7 @@ class Draft(Findings):
     keypoint_values: int = 0
 
     def add_image(self, image: DraftImage) -> int:
-        """Returns the `owner` of its objects."""
+        """Returns the image's index, to give `objects.add` as the `owner` of its objects."""
         self.images.append(image)
         return len(self.images) - 1
 

@@ -61,7 +61,7 @@ class Finder:
         return folder if os.path.exists(folder) else None
 
     def folders(self, parent: Path, *names: str) -> list[Path]:
-        """Those of the folders `names` that exist."""
+        """The folders in `parent` with these names, leaving out those that do not exist."""
         found = (self.entry(parent, name) for name in names)
         return list(dict.fromkeys(path for path in found if path and path.is_dir()))
 

@@ -34,7 +34,7 @@ class ImageFacts:
     stored_size: tuple[int, int]
     #: EXIF's code: 1 is upright as stored, and 5 to 8 swap the sides.
     orientation: int
-    #: A 16-bit image that uses at most 12, and so is read nearly black.
+    #: A 16-bit image whose values use at most 12 bits, and which so is read as nearly black.
     is_dim: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""Holding the labels against the image files."""
+"""Checking the labels against the image files."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +22,7 @@ def inspect_images(draft: Draft) -> None:
         outcomes = list(get_tqdm(results, total=len(images), desc="Checking images", delay=2, leave=False))
     finally:
         pool.shutdown(cancel_futures=True)
-    # How far right and down each image's boxes go. The last row takes those of no image.
+    # How far right and down each image's boxes go. The extra last row collects the objects whose owner is NOBODY.
     reaches = np.zeros((len(draft.images) + 1, 2))
     np.fmax.at(reaches, np.array(draft.objects.owners, int), draft.objects.columns()[0][:, 2:])
     told, untold = [], []
@@ -42,7 +42,8 @@ def inspect_images(draft: Draft) -> None:
         elif facts.orientation != 1:
             untold.append(image)
         image.height, image.width = facts.stored_size if image.ignores_exif else facts.upright_size
-    # A half turn keeps the size, so such an image follows those whose size tells what the tool did.
+    # If EXIF's turn keeps an image's size, the size cannot show whether the labelling tool applied the turn. Such an
+    # image is read as stored only if all those whose size does show it are.
     for image in untold:
         image.ignores_exif = bool(told) and all(other.ignores_exif for other in told)
     for image in told + untold:
@@ -62,7 +63,11 @@ def _agrees(recorded: tuple[int, int], size: tuple[int, int]) -> bool:
 
 
 def _is_labelled_as_stored(image: DraftImage, reach: np.ndarray, facts: ImageFacts) -> bool:
-    """The recorded size tells, unless the boxes overrule it: some tools show a picture upright but measure the file."""
+    """Whether the labels were drawn on the stored pixels, without EXIF's rotation.
+
+    The recorded size decides, unless the boxes fit only one way: some tools show a picture upright, but record the
+    stored size.
+    """
 
     def boxes_fit(size: tuple[int, int]) -> bool:
         return bool(reach[0] <= size[1] + 1 and reach[1] <= size[0] + 1)

@@ -27,14 +27,17 @@ _OTHER_TASKS = re.compile("captions_|person_keypoints_|panoptic_|stuff_|image_in
 class Selection:
     format: Format
     files: list[Path]
-    #: The listed images that have no file of labels, which in YOLO means no objects. None without a list.
+    #: The listed images that have no file of labels, which in YOLO means no objects. None if no list chose the files.
     backgrounds: list[Path] | None = None
     #: Where the images may come from; all folders if empty.
     image_folders: list[Path] = field(default_factory=list)
 
 
 class Layout:
-    """The labels in a folder, and the images and lists of images in it or, if it is only for labels, beside it."""
+    """What a folder holds: files of labels, images, and lists of images.
+
+    If the folder is only for labels, as `Annotations` is, images and lists are also looked for beside it, in `root`.
+    """
 
     def __init__(self, folder: Path, findings: Findings):
         self.folder = self.root = folder
@@ -57,7 +60,10 @@ class Layout:
         return path.relative_to(self.root).parts
 
     def formats(self) -> list[Format]:
-        """The first is read. A COCO file comes before XML that is tucked away, as in `original/Annotations`."""
+        """The formats that were found, the one to read first.
+
+        VOC normally comes before COCO, but not if its XML is tucked away, as in `original/Annotations`.
+        """
         is_aside = self.labels[coco] and all(subject(self.parts(self._top(file.parent))) for file in self.labels[voc])
         return [kind for kind in ((coco, *FORMATS) if is_aside else FORMATS) if self.labels[kind]]
 
@@ -109,7 +115,10 @@ class Layout:
             self._findings.note(f"files of {kind.NAME} labels, not read", str(min(files)), len(files))
 
     def _closest(self, files: list[Path], name: str, names: Path) -> list[Path]:
-        """Of files with a listed image's name, those whose folders agree best with the line, or else with the list."""
+        """Chooses among `files` that all have the name of an image, which the list `names` spells as `name`.
+
+        The best are those whose folders match the folders in `name`, and then those of the same split as the list.
+        """
         folders = name.split("/")[:-1]
         split, own = split_of(folders[-2:]), subject(folders)
 
@@ -125,20 +134,23 @@ class Layout:
         files = self.labels[kind]
         if kind is not coco or len(self._splits(kind, files)) < 2:
             files = self._one_set(kind, files)
-        # Labels at the top and in `test/` are two splits, of which only one has a name.
+        # Labels at the top and labels in `test/` are two splits. Only the first has no name, so it is the one meant.
         if unnamed := kind is not coco and [file for file in files if not split_of(self._naming(kind, file))]:
             self._note_unread(kind, set(files) - set(unnamed))
             files = unnamed
         if len(splits := self._splits(kind, unnamed or (files if kind is coco else self.labels[kind]))) > 1:
             choices = listed(f"{self.folder}:{split}" for split in splits)
-            # One folder of VOC's annotations is the data set itself, and its splits are a view of it.
+            # VOC keeps a whole data set in one folder and lists its splits elsewhere, so that may be read whole.
             if kind is not voc or len({self._top(file.parent) for file in unnamed or self.labels[kind]}) > 1:
                 raise UsageError(f"{self.folder} has several splits; name one of {choices}")
             self._findings.note("folders read whole, with all their splits together", choices)
         return Selection(kind, files)
 
     def _split(self, kind: Format, split: str) -> Selection | None:
-        """By a list, or else the labels' folders, or else the images'. The name itself comes before its like."""
+        """The labels of a split, found by a list of images, or else the labels' folders, or else the images' folders.
+
+        The exact name is tried first, then a synonym (`valid` for `val`), then a name that contains one (`val2017`).
+        """
         files, wanted, alike = self.labels[kind], folded(split.removesuffix(".txt")), plain_split(split)
         if kind is not coco and (self.folder / split).is_file():
             return self.listed_in(kind, self.folder / split)
@@ -167,7 +179,7 @@ class Layout:
             raise UsageError(f"{self.folder}:{split} could mean {listed(distinct)}; name one of them as the split")
 
     def _splits(self, kind: Format, files: list[Path]) -> list[str]:
-        """The names that would choose among `files`."""
+        """The names of the splits that `files` are divided into, as the user could give them."""
         names = {split_part(self._naming(kind, file)).removeprefix("instances_") for file in files}
         if kind is not coco and not any(names):
             names = {file.stem for file in self._lists if split_of([file.stem]) or "ImageSets" in self.parts(file)}
@@ -179,13 +191,13 @@ class Layout:
         return self.parts(file.with_suffix("") if kind is coco else file.parent)
 
     def _top(self, place: Path) -> Path:
-        """The outermost folder of labels that `place` is in: by its name, or else `place` itself."""
+        """The outermost folder on the way to `place` with a name such as `labels`; `place` itself if there is none."""
         parts = self.parts(place)
         depth = next((depth for depth, part in enumerate(parts, 1) if says(part, LABEL_WORDS)), len(parts))
         return self.root.joinpath(*parts[:depth])
 
     def _one_set(self, kind: Format, files: list[Path]) -> list[Path]:
-        """Several COCO files, or folders such as `labels` and `labels_old`, are versions, and are never merged."""
+        """The files of one version of the labels. Two COCO files, or `labels` and `labels_old`, are never merged."""
         if kind is coco:
             files = [file for file in files if not _OTHER_TASKS.match(file.name)] or files
             near = [file for file in files if file.parent in (self.folder, self.folder / "annotations")]
@@ -202,7 +214,7 @@ class Layout:
         return sorted(chosen)
 
     def _set_name(self, place: Path) -> tuple[str, ...]:
-        """Equal for the folders of one set: `train/labels` and `valid/labels`, or `cats` and `dogs`."""
+        """A key that the folders of one set share, such as `train/labels` and `valid/labels`, or `cats` and `dogs`."""
         top = self._top(place)
         if top == self.root or not says(top.name, LABEL_WORDS):
             return (".",) if place == self.folder else ()
@@ -210,7 +222,10 @@ class Layout:
 
 
 def _root_of(folder: Path, files: dict[Path, list[str]]) -> Path:
-    """The data set's folder, which is above `Annotations`, `labels/train`, or a `labels_v2` without images."""
+    """The data set's own folder. That is `folder`, unless it is only the part for labels.
+
+    Such parts are `Annotations`, `labels/train`, or a `labels_v2` that holds no images.
+    """
     if any(says(place.name, IMAGE_WORDS) for place in files):
         return folder
     if is_for_labels(folder.parent.name):

@@ -19,7 +19,7 @@ def check_dataset(
     """Read the data and list all its problems. Raises UsageError only if it cannot be found or parsed at all.
 
     With `labels_only` no image is opened: paths may not exist, and a size that the labels omit is 0 (in YOLO, 1000).
-    `prefer_masks` is `need_masks` if every object has a segmentation. `drop_bad` leaves out a few bad records.
+    `prefer_masks` acts as `need_masks` if every object has a segmentation. `drop_bad` leaves out a few bad records.
     """
     try:
         draft = read_source(source, labels_only=labels_only)

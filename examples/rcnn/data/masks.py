@@ -77,7 +77,7 @@ class MaskStore:
 
     def __init__(self) -> None:
         self._coordinates = bytearray()
-        #: Where each polygon begins among the coordinates, and each row among the polygons; then the end.
+        #: Where each polygon begins among the coordinates, and each row among the polygons. The last entry is the end.
         self._polygon_starts, self._row_starts = array("q", [0]), array("q", [0])
         #: Run-length encodings and empty masks.
         self.others: dict[int, Segmentation] = {}
@@ -129,7 +129,7 @@ class StoredMasks(Sequence[Segmentation | None]):
 
 
 def are_present(segmentations: Sequence[Segmentation | None]) -> np.ndarray:
-    """[objects] bool, without making the polygons of a store."""
+    """[objects] bool: which objects have a mask. For `StoredMasks` this is known without building any polygon."""
     if isinstance(segmentations, StoredMasks):
         return segmentations.has_mask[segmentations.rows]
     return np.array([mask is not None for mask in segmentations], bool)

@@ -45,7 +45,7 @@ def split_of(parts: Iterable[str]) -> str:
 
 
 def plain_split(name: str) -> str:
-    """The split that `name` is another word for, or "": `valid` is `val`, but `val2017` is only one of its kind."""
+    """The split if `name` is just a word for it, or else "": `valid` gives `val`, but `val2017` gives ""."""
     return _SPLITS.get(name.casefold(), "")
 
 

@@ -20,7 +20,7 @@ _DERIVED = ("mask", "masks", "segmentation", "visualization", "vis", "gt")
 
 
 def find_listed_images(file: Path, folder: Path | None, draft: Draft) -> None:
-    """For one file that names all its images. They come from one folder, the one that has most of a sample."""
+    """Sets the paths of a COCO file's images. All come from one folder: the one that has most of a sample of them."""
     finder, images = Finder(), [image for image in draft.images if not image.is_bad]
     sample = images[:: len(images) // _SAMPLE + 1]
 
@@ -43,7 +43,7 @@ def find_listed_images(file: Path, folder: Path | None, draft: Draft) -> None:
 
 
 def _usual_folders(file: Path, finder: Finder) -> list[Path]:
-    """Likeliest first. `instances_val2017.json` suggests `val2017`, and `train_labels.json` suggests `train`."""
+    """Where a COCO file's images may be, likeliest first. A file `instances_val2017.json` suggests `val2017`."""
     words = file.stem.replace(".", "_").replace("-", "_").split("_")
     splits = [split for split in (file.stem, file.stem.partition("_")[2], *reversed(words)) if split]
     patterns = ("{}", "images/{}", "{}/images", "{}_images")
@@ -59,7 +59,10 @@ def _usual_folders(file: Path, finder: Finder) -> list[Path]:
 def find_own_images(
     images: list[DraftImage], layout: Layout, selection: Selection, folder: Path | None, draft: Draft
 ) -> None:
-    """For a file of labels for each image. Its own name counts before the one inside, which renaming leaves stale."""
+    """Sets the images' paths, for formats with one file of labels for each image.
+
+    That file's own name is tried before the image's name written inside it, which goes stale when files are renamed.
+    """
     root, files = (folder, walk(folder)) if folder else (layout.root, layout.files)
     if selection.image_folders and not folder:
         files = {place: files[place] for place in selection.image_folders}
@@ -97,7 +100,10 @@ def find_own_images(
 
 
 def _folders_for(source: Path, layout: Layout, places: list[Path], root: Path) -> tuple[list[Path], bool]:
-    """Those of `places` that may have the images of the labels in `source`, and whether their names say so."""
+    """The folders among `places` that may hold the images for the labels in the folder `source`.
+
+    The flag is true if their paths mirror that folder's, as `images/train/day1` mirrors `labels/train/day1`.
+    """
     parts = {place: place.relative_to(root).parts for place in places}
     split, own = split_of(layout.parts(source)), subject(layout.parts(source))
     if twins := [place for place in places if (split_of(parts[place]), subject(parts[place])) == (split, own)]:
@@ -107,7 +113,7 @@ def _folders_for(source: Path, layout: Layout, places: list[Path], root: Path) -
 
 
 def _of_split(split: str, splits: dict[Path, str], root: Path) -> list[Path]:
-    """The folders of that split, or else those of no other."""
+    """The folders in `splits` that belong to `split`, or else those that belong to no other split."""
     places = [place for place in splits if not says(str(place.relative_to(root)), _DERIVED)]
     same = [place for place in places if split and splits[place] == split]
     return same or [place for place in places if not (split and splits[place])]
@@ -116,7 +122,7 @@ def _of_split(split: str, splits: dict[Path, str], root: Path) -> list[Path]:
 def _add_unlabelled(
     images: list[DraftImage], files: dict[Path, list[str]], layout: Layout, selection: Selection, draft: Draft
 ) -> None:
-    """The other images in the folders that were used are backgrounds in YOLO, and are otherwise counted."""
+    """Images that lie beside the labelled ones but have no labels: YOLO's backgrounds, or else counted as dropped."""
     taken = {image.path for image in images}
     # An image whose labels are damaged, or are another split's, is not one without labels.
     labelled = {folded(file.stem) for file in layout.labels[selection.format]}
@@ -140,7 +146,7 @@ def _add_background(path: Path, draft: Draft) -> None:
 
 
 def _best(names: list[str], image: DraftImage) -> str:
-    """Of names that differ in their extension or case."""
+    """Chooses among names that differ only in extension or case: by the labels' own spelling, then by `SUFFIXES`."""
     by_suffix = sorted(names, key=lambda name: SUFFIXES.index(Path(name).suffix.lower()))
     return min(by_suffix, key=lambda name: not name.startswith(image.source.stem))
 

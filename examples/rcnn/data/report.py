@@ -26,7 +26,7 @@ class Report:
 
     @property
     def problems(self) -> list[str]:
-        """Each refuses the data, and names the record and the remedy."""
+        """Any of these makes the data unusable. Each names the record and the remedy."""
         return self.findings.problems
 
     def raise_if_refused(self) -> None:
@@ -81,7 +81,7 @@ class Report:
 
     @cached_property
     def _counts(self) -> np.ndarray:
-        """[classes, columns]"""
+        """[classes, 4]: each class's counts, in the order of `_COLUMNS`."""
         images = self.dataset.images
         labels = np.concatenate([np.zeros(0, np.int32), *(image.labels for image in images)])
         present = [label for image in images for label in set(image.labels.tolist())]

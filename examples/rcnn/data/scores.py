@@ -23,7 +23,7 @@ _IOU_50, _IOU_75 = 0, 5
 
 
 def can_score_masks(dataset: Dataset) -> bool:
-    """Warns if not."""
+    """Whether every object but the crowds has a mask. Logs a warning if not."""
     for image in dataset.images:
         if any(mask is None and not crowd for mask, crowd in zip(image.segmentations, image.is_crowd, strict=True)):
             logger.warning(f"An object in {image.path} has no mask, so only boxes are scored.")
@@ -112,7 +112,8 @@ def _truths(image: LabelledImage, use_masks: bool) -> Iterator[Annotation]:
             "iscrowd": int(image.is_crowd[place]),
         }
         if image.is_difficult is not None and image.is_difficult[place]:
-            # A crowd excuses every detection inside it. An area in no size range excuses only one that matches.
+            # pycocotools ignores every detection inside a crowd. For a difficult object only the detection that matches
+            # it should be ignored, which is what an area outside all the size ranges does.
             truth.update(iscrowd=0, area=-1)
         if use_masks:
             segmentation = image.segmentations[place]

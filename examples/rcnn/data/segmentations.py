@@ -72,8 +72,8 @@ def _run_lengths(value: dict[str, Any]) -> Rle | list[np.ndarray]:
 def decompress(counts: str) -> np.ndarray:
     """The runs in COCO's string.
 
-    A character, less 48, holds 5 bits of a signed number, lowest first, and a sixth bit that says that more follow.
-    From the fourth on, a number is the difference from the run two before.
+    A character's code, less 48, holds 5 bits of a signed number, lowest first, and a sixth bit that says that more
+    follow. The first three numbers are runs; each later one is the difference from the run two before it.
     """
     codes = np.frombuffer(counts.encode(errors="backslashreplace"), np.uint8).astype(np.int64) - 48
     if counts and counts.isascii() and codes.min() >= 0 and codes.max() < 64 and codes[-1] < 32:

@@ -25,7 +25,7 @@ class Source(NamedTuple):
     images: str = ""
 
     def __str__(self) -> str:
-        """DATA that means the same from any working folder. Links stay, since the images lie beside the link."""
+        """DATA that means the same from any working folder. Links are not resolved: images lie beside the link."""
         return ":".join([str(self.path), *[self.split] * _has_splits(self.path), self.images]).rstrip(":")
 
     def image_folder(self) -> Path | None:
@@ -112,7 +112,7 @@ def _select_by(config: Path, split: str, draft: Draft) -> list[tuple[Layout, Sel
 
 
 def _labels_for(folder: Path) -> Path:
-    """YOLO names a split by its images, whose labels are where `labels` stands for `images` in the path."""
+    """The folder to read for `folder`. YOLO names `images/train`, and means the labels in `labels/train`."""
     for place in (folder, *folder.parents[:2]):
         if place.name.lower() == "images":
             twin = Finder().entry(place.parent, Path("labels", folder.relative_to(place)).as_posix())

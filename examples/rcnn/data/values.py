@@ -100,7 +100,7 @@ def flag(value: Any, field: str) -> bool:
 
 
 def class_name(value: Any) -> str:
-    """One spelling for names that look alike, which can be printed, drawn and used as a key of stat.json."""
+    """Normalises a name, so that those which look alike are equal, and it is safe to print, draw and store."""
     text = _INVISIBLE.sub("", str(value)) if type(value) in (str, int, float) else ""
     if not text.strip():
         raise UsageError(f"the name is {'missing' if value is None else shown(value)}; name the class")

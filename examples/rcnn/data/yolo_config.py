@@ -24,7 +24,7 @@ class NoSuchSplit(UsageError):
 
 
 def config_in(folder: Path) -> Path | None:
-    """Its data.yaml by any name, or else its list of names."""
+    """The folder's YAML file that has `names`, whatever it is called, or else a list of names such as classes.txt."""
     files = [folder / name for name in walk(folder, depth=0).get(folder, ())]
     configs = [file for file in files if file.suffix.lower() in YAML and _HAS_NAMES.search(read_head(file))]
     found = configs or [file for file in files if file.name.lower() in _NAME_LISTS or file.suffix == ".names"]
@@ -34,7 +34,10 @@ def config_in(folder: Path) -> Path | None:
 
 
 def config_above(labels: Path, root: Path) -> Path | None:
-    """The nearest to a folder of labels, up to the data set's `root`, and above it if that is one split's folder."""
+    """The nearest `config_in` the folder `labels` or one above it.
+
+    The search ends at the data set's `root`, or one level higher if `root` has a name such as `train` or `data`.
+    """
     top = root.parent if split_of([root.name]) or says(root.name, ("data",)) else root
     return next(
         filter(None, (config_in(place) for place in (labels, *labels.parents) if place.is_relative_to(top))), None
@@ -60,7 +63,7 @@ def _settings(config: Path) -> dict[str, Any]:
 
 
 def _names(config: Path) -> list[str]:
-    """By number, with "" for a number that is left out."""
+    """The classes' names in the order of their numbers, with "" for a number that is left out."""
     settings = _settings(config) if config.suffix.lower() in YAML else None
     names = {place - 1: line for place, line in read_lines(config)} if settings is None else settings.get("names", [])
     try:
@@ -78,7 +81,7 @@ def _names(config: Path) -> list[str]:
 
 
 def images_of(config: Path, split: str) -> list[Path]:
-    """A split's folders of images, or lists of them. Its name may be left out if all the splits are the same."""
+    """A split's folders of images, or its files that list images. `split` may be "" if all the splits are the same."""
     settings = _settings(config) if config.suffix.lower() in YAML else {}
     splits = {
         key: value if isinstance(value, list) else [value]
@@ -101,7 +104,10 @@ def images_of(config: Path, split: str) -> list[Path]:
 
 
 def _resolve(config: Path, base: str, entry: str) -> Path:
-    """Paths are often another machine's, and Roboflow's begin with a `../` too many, so their ends are tried too."""
+    """The folder or list that an entry of data.yaml means, where `base` is the file's `path`.
+
+    Paths are often another machine's, and Roboflow's have a `../` too many, so leading parts are dropped in turn.
+    """
     own = Path(forward_slashes(entry)).parts
     parts = Path(os.path.expanduser(forward_slashes(base)), *own).parts
     split, finder = split_of(own[-2:]), Finder()

@@ -83,7 +83,7 @@ def _conv(
         for part, initializer in (("gamma", gain), ("beta", zeros), ("mean/EMA", zeros), ("variance/EMA", ones))
     )
     scale = gamma * tf.math.rsqrt(variance + 1e-5)
-    # Scale whichever is smaller: wide layers have more weights than outputs.
+    # The scale can multiply the kernel or the output. Take the smaller: wide layers have more weights than outputs.
     if filters * side < 512:
         with remap_variables(lambda kernel: kernel * scale):
             x = tp.Conv2D(name, x, filters, side, stride, padding, use_bias=False)

@@ -5,7 +5,8 @@
                                  detectron2                   mmdetection
     a later stage learns from    all the moved regions        a new sample of them and the objects' own boxes
     the stages' losses           count alike, but the         are weighted 1, 0.5 and 0.25
-                                 features get their mean
+                                 features get the mean
+                                 of their gradients
     inference averages           the probabilities            the logits
 """
 
@@ -23,7 +24,7 @@ from .roi_align import PixelTable, roi_align
 
 #: Later stages make smaller moves, so their offsets are scaled up more.
 BOX_WEIGHTS = ((10.0, 10.0, 5.0, 5.0), (20.0, 20.0, 10.0, 10.0), (30.0, 30.0, 15.0, 15.0))
-#: Two for its regions, and one for those of its masks.
+#: Each stage uses two random seeds to sample its regions, and one to sample the regions of its mask loss.
 SEEDS_PER_STAGE = 3
 _MMDETECTION_LOSS_WEIGHTS = (1.0, 0.5, 0.25)
 _POOL = 7
@@ -106,7 +107,7 @@ def losses(stages: list[Stage], truths: list[Truth], config: Heads) -> Iterator[
         box_sets = stage.offsets.shape[1]
         is_own = tf.one_hot(tf.minimum(labels, box_sets) - 1, box_sets)  # all zeros unless the region is positive
         wanted = box_ops.encode(objects, stage.regions.boxes, BOX_WEIGHTS[index])
-        # Without keepdims, the gradient would ask the host for a shape.
+        # Without keepdims, the gradient would compute a shape on the CPU, which a GPU would have to wait for.
         errors = tf.reduce_sum(is_own[..., None] * (stage.offsets - wanted[:, None]), axis=1, keepdims=True)
         yield f"stage{index + 1}_box", weighted(box_ops.smooth_l1(errors, config.smooth_l1) / count, index, config)
 
@@ -119,7 +120,7 @@ def detect(stages: list[Stage], config: Config) -> tuple[tf.Tensor, tf.Tensor, t
         scores = tf.add_n([tf.nn.softmax(stage.logits)[:, 1:] for stage in stages]) / len(stages)
     moved, test = stages[-1].moved, config.test
     scores = tf.where(box_ops.is_empty(moved), 0.0, scores)
-    # One more region, which cannot pass, since the op fails on none.
+    # The op fails if there are no regions, so one is added, with a score of 0 that is never reported.
     boxes, scores, labels, count = tf.image.combined_non_max_suppression(
         tf.pad(moved, [[0, 1], [0, 0], [0, 0]])[None],
         tf.pad(scores, [[0, 1], [0, 0]])[None],

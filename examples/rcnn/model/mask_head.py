@@ -37,7 +37,7 @@ def mask_logits(table: PixelTable, regions: Regions, labels: tf.Tensor, config: 
     """[regions, side, side] for each region's class, from 0."""
     heads = config.heads
     with tf.compat.v1.variable_scope(f"mask{head or ''}"):
-        # Two regions of zeros more: oneDNN fails on a batch of none, and is slow on a batch of one.
+        # Two regions of zeros are added, since oneDNN fails on an empty batch and is slow on a batch of one.
         x = tf.pad(roi_align(table, regions.boxes, regions.images, heads.mask_pool), [[0, 2], [0, 0], [0, 0], [0, 0]])
         for index in range(4):
             x = tp.Conv2D(f"conv{index}", x, heads.mask_channels, 3, activation=tf.nn.relu)

@@ -22,7 +22,7 @@ class Truth(NamedTuple):
     boxes: tf.Tensor
     #: [objects] int64, from 1.
     labels: tf.Tensor
-    #: [objects]: their rows in the batch, which their masks go by.
+    #: [objects]: their rows in the image's padded labels, which is also the order of their masks.
     rows: tf.Tensor
     #: [regions, 4]: crowds, and slivers of cropped objects.
     ignored: tf.Tensor
@@ -88,7 +88,7 @@ def best_objects(candidates: tf.Tensor, truth: Truth) -> Truth:
 
 
 def _or_zeros(of_objects: tf.Tensor) -> tf.Tensor:
-    """An empty object stands in where there are none, since nothing has no maximum."""
+    """Adds a row of zeros if the image has no objects, since a maximum over no objects is undefined."""
     missing = tf.maximum(1 - tf.shape(of_objects)[0], 0)
     return tf.concat([of_objects, tf.zeros([missing, *of_objects.shape[1:]], of_objects.dtype)], 0)
 
@@ -127,7 +127,7 @@ def sample(matches: Matches, count: int, positive_share: float, seed: tf.Tensor)
 
 
 def random_subset(is_eligible: tf.Tensor, most: int, seed: tf.Tensor) -> Subset:
-    # The n-th eligible candidate gets the n-th draw, so the others have no say in the result.
+    # The n-th eligible candidate gets the n-th draw, so the result does not depend on the ineligible ones.
     draws = tf.random.stateless_uniform(tf.shape(is_eligible), seed, alg="philox")
     draws, indices = top(tf.where(is_eligible, tf.gather(draws, _places_among(is_eligible)), -1.0), most)
     return Subset(tf.cast(indices, tf.int64), draws >= 0)

@@ -17,7 +17,7 @@ from ..sizes import PIXEL_DEVIATION, PIXEL_MEAN
 from .backbone import STRIDES, resnet
 
 _STRIDES = STRIDES[:4]
-# Odd multiples of 32, which a stride of 64 does not divide.
+# The size at which a network's strides are tested. Odd multiples of 32 also expose a network that needs those of 64.
 _PROBE_HEIGHT, _PROBE_WIDTH = 224, 288
 
 
@@ -34,7 +34,7 @@ def stage_maps(images: tf.Tensor, config: Config) -> list[tf.Tensor]:
 
 
 def check_network(config: Config) -> None:
-    """Builds it for images of a known size, since only that shows its strides."""
+    """Refuses a backbone with wrong outputs. It is built for images of a known size, since only that shows strides."""
     if not config.backbone.is_resnet:
         with tf.Graph().as_default(), tp.TowerContext("", is_training=False):
             stage_maps(tf.compat.v1.placeholder(tf.float32, [1, _PROBE_HEIGHT, _PROBE_WIDTH, 3]), config)
@@ -72,7 +72,7 @@ def _function(name: str, folder: str) -> Callable[[tf.Tensor], Any]:
 
 
 def _hub(pixels: tf.Tensor, name: str, folder: str) -> list[tf.Tensor]:
-    """With its own scaling of the pixels, and frozen BatchNorm, since a detector's batches are small."""
+    """A KerasHub backbone's maps. It scales the pixels in its own way. Its norms are frozen, as batches are small."""
     import keras
 
     try:
@@ -85,7 +85,7 @@ def _hub(pixels: tf.Tensor, name: str, folder: str) -> list[tf.Tensor]:
     saved = Path(folder, Path(name).expanduser())
     preset = str(saved) if saved.is_dir() else name
     tower = tp.get_current_tower_context()
-    is_training = tower is not None and tower.is_training  # or else the weights come from a checkpoint
+    is_training = tower is not None and tower.is_training  # in inference, a checkpoint supplies the weights
     try:
         with redirect_stdout(io.StringIO()):  # it prints a line for each weight
             net = keras_hub.models.Backbone.from_preset(preset, load_weights=is_training)

@@ -41,7 +41,7 @@ def level_of(boxes: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
 
 def roi_align(table: PixelTable, boxes: tf.Tensor, images: tf.Tensor, size: int) -> tf.Tensor:
     """[regions, size, size, channels] for boxes [regions, 4] in `images`, int64. No gradient reaches the boxes."""
-    # One region more, since TensorFlow crashes on a sparse matrix without rows.
+    # One region is added and later cut off, since TensorFlow crashes on a sparse matrix without rows.
     boxes, images = tf.pad(tf.stop_gradient(boxes), [[0, 1], [0, 0]]), tf.concat([images, [0]], 0)
     level = level_of(boxes, table.strides)
     layout = tf.gather(table.layout, level)

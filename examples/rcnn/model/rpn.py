@@ -65,7 +65,8 @@ def propose(levels: list[Level], image: int, size: tf.Tensor, config: Rpn, train
         parts.append((logits, tf.gather(level.offsets[image], best), tf.gather(level.anchors, best), numbers))
     logits, offsets, anchors, numbers = (tf.concat(part, 0) for part in zip(*parts, strict=True))
     boxes = box_ops.clip(box_ops.decode(offsets, anchors, _UNWEIGHTED), size)
-    # Each NMS makes the host wait for a GPU, so one serves all levels, which are moved apart for it.
+    # Each NMS makes the host wait for a GPU, so a single one serves all levels. Each level's boxes are shifted, so that
+    # they cannot overlap another level's.
     apart = boxes + numbers[:, None] * tf.reduce_max(size)
     kept = tf.image.non_max_suppression(apart, tf.where(box_ops.is_empty(boxes), -np.inf, logits), most, config.nms_iou)
     return tf.stop_gradient(tf.gather(boxes, kept))
@@ -81,7 +82,7 @@ def losses(
         matches = match(
             anchors, truth, config.positive_iou, config.negative_iou, best_is_positive=True, in_blocks=in_blocks
         )
-        # The padding is trivial background.
+        # Anchors centred in the padding are not sampled as background, since they would teach nothing.
         is_inside = (centres[:, 0] < sizes[image, 1]) & (centres[:, 1] < sizes[image, 0])
         matches = matches._replace(is_negative=matches.is_negative & is_inside)
         positive, negative = sample(matches, config.anchors_per_image, 0.5, truth.seed)
@@ -101,5 +102,5 @@ def losses(
 
 
 def _in_batch(subset: Subset, image: int) -> Subset:
-    """With pairs of an image and an anchor for indices."""
+    """The subset with each anchor's index turned into a pair (image, anchor), for `tf.gather_nd` over the batch."""
     return subset._replace(indices=tf.stack([tf.zeros_like(subset.indices) + image, subset.indices], axis=1))

@@ -21,7 +21,7 @@ class Format(Protocol):
         """Add the file's images and objects to the draft. Raises UsageError if none of it can be used."""
 
 
-#: Of several in one folder, the first is read. All but COCO have a file for each image.
+#: If a folder has several formats, the first of these is read. All but COCO have a file for each image.
 FORMATS: tuple[Format, ...] = (voc, coco, labelme, yolo)
 
 _ABOUT_LABELS = re.compile(r"classes|labels|names|readme.*|licen[cs]e|requirements", re.IGNORECASE)
@@ -29,7 +29,10 @@ _SAMPLE = 1000
 
 
 def recognise(place: Path, names: list[str]) -> Iterator[tuple[Format, list[Path]]]:
-    """The labels among a folder's files. One XML or text file speaks for all, so that a damaged one is reported."""
+    """The files of labels among the `names` in the folder `place`, with their formats.
+
+    If one XML or text file holds labels, all with its suffix count as labels, so that a damaged one is reported.
+    """
 
     def files_of(kind: Format) -> list[Path]:
         return [place / name for name in names if name.lower().endswith(kind.SUFFIX)]

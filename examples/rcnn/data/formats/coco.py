@@ -53,7 +53,7 @@ def read(file: Path, draft: Draft) -> None:
 
 
 def _record(key: str, place: int, entry: Any, draft: Draft) -> str | None:
-    """A name for messages: the place, since ids may be absent or repeated, and the id. None if it is no record."""
+    """An entry's name in messages, with its index, since ids may be absent or repeated. None if it is refused."""
     if type(entry) is not dict:
         draft.refuse(f"{key}[{place}]", f"it is {shown(entry)}, not a JSON object; remove it")
         return None
@@ -61,7 +61,7 @@ def _record(key: str, place: int, entry: Any, draft: Draft) -> str | None:
 
 
 def _categories(entries: list[Any], draft: Draft) -> tuple[dict[Id, str | None], set[str]]:
-    """Names by id, None for a refused one, and the names that are another class's supercategory."""
+    """The classes' names by id (None for a refused category), and the names that are another's supercategory."""
     names: dict[Id, str | None] = {}
     parents, seen = set(), set()
     for place, entry in enumerate(entries):

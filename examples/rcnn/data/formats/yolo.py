@@ -51,7 +51,7 @@ def read(file: Path, draft: Draft) -> None:
 
 
 def _numbers(line: str) -> list[float]:
-    """Commas separate the numbers only if nothing else does. Otherwise they are decimal commas, also in 1,000."""
+    """Commas separate the numbers only if nothing else does. Otherwise they are decimal commas, so 1,000 is one."""
     fields = _SEPARATOR.split(line.replace('"', "").strip().rstrip(",;"))
     fields = fields[0].split(",") if len(fields) == 1 else fields
     return [number(field.replace(",", "."), "a value") for field in fields]
