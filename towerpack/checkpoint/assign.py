@@ -50,7 +50,7 @@ def assign_values(session: tf.compat.v1.Session, pairs: Iterable[tuple[tf.Variab
     while pending:
         ops, feeds, later = [], {}, []
         for op, feed, value in pending:
-            if feed.name in feeds:  # variables made from one tensor need a run each
+            if feed.name in feeds:  # variables that share an initial value share a feed, so each needs a call
                 later.append((op, feed, value))
             else:
                 ops.append(op)

@@ -47,14 +47,17 @@ class CheckpointFolder:
         return stored.to_resume(self.path)
 
     def with_history(self, checkpoint: stored.Checkpoint) -> tuple[stored.Checkpoint, str | None]:
-        """For the checkpoint that the run continues. Also returns why the history is lost, if it is."""
+        """Add its history to the checkpoint that the run continues. Also returns why the history is lost, or None."""
         if checkpoint.state is None:
             return checkpoint, None
         state, problem = self._history.restore(checkpoint.state)
         return replace(checkpoint, state=state), problem
 
     def add_keeper(self, keeper: Keeper, first_step: int, is_resumed: bool) -> None:
-        """If the launch continues the checkpoints that the folder lists, those up to `first_step` count as its own."""
+        """Register a saver's rule for which checkpoints to keep.
+
+        If this launch continues the checkpoints that the folder lists, it may delete those up to `first_step` too.
+        """
         if not hasattr(self, "_retention"):
             listing = stored.listed_in(self.path)
             continues = is_resumed or f"model-{first_step}" in listing.saved_at
@@ -68,7 +71,7 @@ class CheckpointFolder:
         name = f"model-{step}"
         if name not in retention:
             self.set_aside(name, "they are not from this run, or were damaged")
-        # Savers that meet at a step share its checkpoint, which then holds what each of them wants.
+        # Savers that save at the same step share one checkpoint, which holds the variables of them all.
         variables = writer_of_all([one.variables for one in (keeper, *retention.keepers(name))])
         least_omitted = min(one.variables.omitted for one in retention.keepers())
         with self._saving(name), retention.undone_on_error():

@@ -15,16 +15,17 @@ class Holders(Protocol):
     non_finite: list[str]
 
     def check(self) -> None:
-        """Ask them again."""
+        """Ask the ranks which values are not finite, and update `non_finite`."""
 
     def fetching(self) -> AbstractContextManager[None]:
-        """Within it each buffer has the present value."""
+        """A context in which each `HeldElsewhere.buffer` holds its variable's current value."""
 
 
 class HeldElsewhere(saveable_object.SaveableObject):
-    """Joins the default graph's saved objects. Values pass through `buffer`, which otherwise takes no memory.
+    """Stands for another rank's variable among the default graph's saved objects.
 
-    What is loaded into the buffer, its maker must send on.
+    The value passes through `buffer`, which takes memory only during a save or a load. After a load, the code that made
+    this object must send the value on to the rank that holds the variable.
     """
 
     def __init__(self, name: str, shape: Sequence[int], dtype: tf.DType, holders: Holders):

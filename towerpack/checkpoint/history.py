@@ -28,17 +28,17 @@ def has_growing_parts(callback_state: Any) -> bool:
 class HistoryFile:
     """A folder's history.bin. Each save appends a record of what is new, which points to the record before it.
 
-    Nothing in the file ever changes. So a record that a kill cut short is harmless, and so are those of abandoned
-    steps and of other runs: no later checkpoint leads to them.
+    Records are never changed, and a checkpoint reaches only those that its own last record points back to. So a record
+    that a kill cut short is harmless, as are the records of abandoned steps and of other runs.
     """
 
     def __init__(self, folder: Path):
         self._path = folder / HISTORY_FILE
         self._last: list[int] | None = None  # this run's newest record: its offset, length and CRC-32
-        self._lengths: dict[str, int] = {}  # of the parts, as of that record
+        self._lengths: dict[str, int] = {}  # each growing part's length, as of that record
 
     def store(self, state: RunState) -> RunState:
-        """Write what is new in the growing parts. Returns `state` with their lengths in their place."""
+        """Write what is new in the growing parts. Returns `state` with each part replaced by its length."""
         if not self._has_last_record():
             self._last, self._lengths = None, {}
         lengths, index, tails = {}, [], []
@@ -63,8 +63,11 @@ class HistoryFile:
         return {**state, "history": self._last}
 
     def restore(self, state: RunState) -> tuple[RunState, str | None]:
-        """The state that `store` was given, and why its growing parts are lost, if they are. Saves go on from there."""
-        if "history" not in state:  # format 1 has them inside
+        """Undo `store`: returns the state with its growing parts, and why those are lost, or None.
+
+        Later saves append to the history that was restored.
+        """
+        if "history" not in state:  # format 1 keeps the growing parts in the state itself
             return state, None
         try:
             parts = self._read_parts(state["history"])
@@ -129,7 +132,7 @@ class HistoryRelay:
         return _convert(state, 0, tail)
 
     def complete(self, followers: Sequence[RankState]) -> list[RankState]:
-        """On the chief: the states that the other ranks have shortened."""
+        """On the chief: the other ranks' whole states, rebuilt from what their `shorten` returned."""
 
         def whole(name: str, tail: tuple[int, bytearray]) -> bytearray:
             self._received[name][tail[0] :] = tail[1]

@@ -18,7 +18,7 @@ _TRAINING_NAME = re.compile(
     rf"EMA/.*|(.*/)?(global_step|(learning_rate|beta[12]_power)(_\d+)?)|.*/({_SLOTS})(_\d+)?"
     r"|(optimizer|AccumGrad)/.*|.*/AccumGrad(_\d+)?/rows"
 )
-_MOST_IN_AN_OLD_HEAD = 8  # variables; more are more likely a block under other names
+_MOST_IN_AN_OLD_HEAD = 8  # variables; a larger leftover is more likely a block under other names
 
 _gathered: ContextVar[list["LoadReport"] | None] = ContextVar("gathered_load_reports", default=None)
 
@@ -47,7 +47,11 @@ class LoadReport:
         return [name for name, (found, _) in self.variables.items() if found == status]
 
     def lacks_only_a_head(self) -> bool:
-        """Whether what was not loaded comes after all that was, and the source has little else that it could be."""
+        """Whether this looks like fine-tuning with a new head.
+
+        The variables that were not loaded must all come after those that were, and the source may have only a few
+        unused entries, which would be its old head.
+        """
         own = [status for name, (status, _) in self.variables.items() if not is_training_name(name)]
         first_new = next((at for at, status in enumerate(own) if status in ("missing", "mismatched")), len(own))
         left_over = sum(not is_training_name(name) for name in self.unused)

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from towerpack.checkpoint.writer import VariableWriter
 from towerpack.utils.checkpoint_paths import Listing
 
-# Of a saver that keeps all. Older ones are kept for good, unlisted, so that the list does not slow down each save.
+# How many checkpoints a saver that keeps all of them lists. Older ones stay on disk for good but leave the list, which
+# would otherwise slow down each save.
 _MOST_LISTED = 1000
+# The stored key under which checkpoints that are preserved for good wait while some saver still lists them.
 _FOR_GOOD = "the clock"
 
 
@@ -25,21 +27,21 @@ class Keeper:
 
 
 class Retention:
-    """A run's listed checkpoints in one folder, and who keeps each. One is deleted only when nobody keeps it."""
+    """A run's listed checkpoints in one folder, and which savers keep each. One that no saver keeps is deleted."""
 
     def __init__(self, listing: Listing, own: Collection[str]):
-        """`own` are those in `listing` that the run continues."""
+        """`own` names the checkpoints in `listing` that belong to the run which is being continued."""
         now = time.time()
         self._saved_at = {name: saved_at or now for name, saved_at in listing.saved_at.items() if name in own}
         self._last_preserved = (listing.last_preserved if own else 0) or now
-        # Oldest first. What a saver kept in an earlier launch stays, also if the program no longer has that saver.
+        # Each saver's checkpoints, oldest first. Those from an earlier launch stay even if that saver is gone.
         self._kept = {key: [name for name in names if name in own] for key, names in listing.kept_by.items()}
         claimed = {name for names in self._kept.values() for name in names}
         self._unclaimed = [name for name in self._saved_at if name not in claimed]
         self._keys: dict[Keeper, str] = {}
 
     def add(self, keeper: Keeper) -> None:
-        # Known by its rule, since its place among the callbacks may change between launches.
+        # A saver is identified by its rule, since its place among the callbacks may change between launches.
         alike = sum((other.most, other.seconds) == (keeper.most, keeper.seconds) for other in self._keys)
         self._keys[keeper] = key = f"saver {alike + 1} of {keeper.most:g} and every {keeper.seconds:g} s"
         self._kept.setdefault(key, list(self._unclaimed))
@@ -49,7 +51,7 @@ class Retention:
         return name in self._saved_at
 
     def keepers(self, name: str | None = None) -> list[Keeper]:
-        """This launch's, or only those that keep `name`."""
+        """This launch's savers; with `name`, only those that keep that checkpoint."""
         return [keeper for keeper, key in self._keys.items() if name is None or name in self._kept[key]]
 
     @contextmanager
@@ -63,7 +65,7 @@ class Retention:
             raise
 
     def note_save(self, keeper: Keeper, name: str) -> list[str]:
-        """Returns the checkpoints to delete."""
+        """Note that `keeper` saves the checkpoint `name`. Returns the checkpoints that are then to be deleted."""
         kept, outdated = self._kept[self._keys[keeper]], []
         if self._saved_at.pop(name, None) is not None and name in kept:
             kept.remove(name)

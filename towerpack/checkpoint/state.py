@@ -14,7 +14,7 @@ class Position(TypedDict):
 
 
 class RankState(TypedDict):
-    """The part that each process has of its own."""
+    """The state that differs from one process to the next."""
 
     position: Position
     inputs: list[Any]
@@ -33,9 +33,9 @@ class RunState(RankState):
     followers: list[RankState]
     seed: int
     conditions: dict[str, Any]  # what must stay the same for a resumed run to be exact
-    first_values: NotRequired[dict[str, str]]  # of the hyper-parameters, as the first launch's program had them
+    first_values: NotRequired[dict[str, str]]  # the hyper-parameters' initial values in the first launch
     jit: NotRequired[JitState | None]
-    # The folder adds these. Format 1 has none of them.
+    # `CheckpointFolder.save` adds these. Format 1 has none of them.
     history: NotRequired[list[int] | None]  # where its last record is in history.bin
     omitted: NotRequired[int]  # how many of the global variables the checkpoint leaves out
-    least_omitted: NotRequired[int]  # the same, for the fullest saver in its folder
+    least_omitted: NotRequired[int]  # the fewest that any saver in its folder leaves out

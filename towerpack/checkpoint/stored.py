@@ -31,7 +31,7 @@ class Checkpoint:
     state: RunState | None  # None for a checkpoint of variables alone, such as Tensorpack's
 
     def omitted(self) -> int:
-        """How many global variables its saver left out. Of older formats, only a missing step counter tells."""
+        """How many global variables its saver left out. For older formats: 1 without a `global_step`, else 0."""
         if self.state and "omitted" in self.state:
             return self.state["omitted"]
         with readable_prefix(str(self.prefix)) as path:
@@ -50,7 +50,7 @@ def files_of(prefix: Path) -> list[Path]:
     """All of a checkpoint's files that exist."""
     data = ".data-00000-of-00001"
     found = [ending for ending in (data, ".index", ".meta", STATE_SUFFIX) if Path(f"{prefix}{ending}").exists()]
-    if data in found or not found:  # listing the folder takes longer with every checkpoint in it
+    if data in found or not found:  # avoids listing the folder, which is slow if it has many checkpoints
         return [Path(f"{prefix}{ending}") for ending in found]
     endings = re.compile(re.escape(prefix.name) + r"\.(index|meta|state\.npz|data-\d+-of-\d+)")
     return sorted(path for path in prefix.parent.iterdir() if endings.fullmatch(path.name))
@@ -75,7 +75,7 @@ def listed_in(folder: Path) -> Listing:
 
 
 def to_resume(folder: Path) -> Checkpoint | None:
-    """The newest sound checkpoint of the folder's fullest saver. Raises ResumeError if all are damaged."""
+    """The newest sound checkpoint of the saver that omits fewest variables. Raises ResumeError if all are damaged."""
     sound = _sound_checkpoints(folder)
     newest = next(sound, None)
     if newest is None or newest.state is None:

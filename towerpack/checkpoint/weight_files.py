@@ -155,7 +155,7 @@ def looks_like_pattern(path: StrPath) -> bool:
 
 @contextlib.contextmanager
 def readable_prefix(prefix: str) -> Iterator[str]:
-    """TensorFlow's reader takes a path such as `lr[0.1]/model-5` for a pattern, so reach those through links."""
+    """A prefix that TensorFlow can read: through links if it would take it for a glob, like `lr[0.1]/model-5`."""
     if not looks_like_pattern(prefix):
         yield prefix
         return

@@ -18,14 +18,14 @@ import tensorflow as tf
 
 
 class VariableWriter:
-    """Builds its ops in the default graph. Make it once the variables have their first values."""
+    """Writes variables and tables with ops in the default graph. Make it once the variables are initialised."""
 
     def __init__(self, session: tf.compat.v1.Session, variables: Sequence[tf.Variable], tables: Sequence[Any] = ()):
         self.session = session
         self.variables, self.tables = {variable.op.name: variable for variable in variables}, tables
         #: How many of the global variables it leaves out.
         self.omitted = sum(one.op.name not in self.variables for one in tf.compat.v1.global_variables())
-        self._first_refused: str | None = None  # since the last save
+        self._first_refused: str | None = None  # the first checkpoint refused since the last save
         self._holders = {one.holders for one in tables if isinstance(one, HeldElsewhere)}
         with tf.name_scope("checkpoint"), without_numerics_checks():
             self._saver = tf.compat.v1.train.Saver([*variables, *tables], max_to_keep=None)
