@@ -19,15 +19,15 @@ _T = TypeVar("_T")
 class BuildContext:
     requested_names: dict[str, str] = field(default_factory=dict)  # 'loss_1' -> 'loss'
     tower_names: set[str] = field(default_factory=set)
-    tower_gpus: list[int] = field(default_factory=list)  # TensorFlow's index for each tower on a GPU, as they came
+    tower_gpus: list[int] = field(default_factory=list)  # TensorFlow's index of each tower's GPU, in build order
     input_sources: list[Any] = field(default_factory=list)
-    replicas: set[str] = field(default_factory=set)  # variables that a trainer fills from their originals
-    made_by_trainer: set[str] = field(default_factory=set)  # variables, those of towers and callbacks included
+    replicas: set[str] = field(default_factory=set)  # the names of later towers' copies of variables
+    made_by_trainer: set[str] = field(default_factory=set)  # variables' names, the towers' and callbacks' too
     made_by_towers: set[str] = field(default_factory=set)
-    scheduled_from_start: set[str] = field(default_factory=set)  # variables whose own first value is never used
+    scheduled_from_start: set[str] = field(default_factory=set)  # variables that a schedule sets before the first step
     driven_by_trainer: bool = False
-    # What a trainer builds just before its session. A random op's seed follows from the number of ops before it, so
-    # building these any earlier would change what a seed gives.
+    # Functions that a trainer calls to build more ops just before it makes its session. A random op's seed follows from
+    # the number of ops before it, so building these ops any earlier would change what a seed gives.
     built_last: list[Callable[[], None]] = field(default_factory=list)
     run_seed: tf.Variable | None = None
     precision: str = "float32"
@@ -38,7 +38,7 @@ class BuildContext:
 
     @property
     def first_gpu(self) -> int:
-        """TensorFlow's index for the GPU that takes what has no device: 0, unless the towers all avoid that."""
+        """TensorFlow's index of the GPU for ops that have no device: 0, or the first tower's if no tower uses 0."""
         return self.tower_gpus[0] if self.tower_gpus and 0 not in self.tower_gpus else 0
 
     def memo(self, key: Hashable, make: Callable[[], _T]) -> _T:

@@ -1,4 +1,4 @@
-"""Exchanges among all training towers, in every process, from inside one of them; and among ranks."""
+"""Sums, gathers and broadcasts among the training towers of all processes, or among the processes themselves."""
 
 import itertools
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from towerpack.graph.private_api import add_control_input
 from towerpack.graph.tower_context import get_current_tower_context
 import tensorflow as tf
 
-_GROUP_KEY, _RANKS_GROUP_KEY = 1, 2  # trainers use those from 1000
+_GROUP_KEY, _RANKS_GROUP_KEY = 1, 2  # trainers use the group keys from 1000 up
 
 
 def count_training_towers() -> int:
@@ -124,7 +124,7 @@ class _Sum:
         result = tf.identity(total)
         for other in self.parts.values():
             _check_partners(other, result)
-            # Without these edges, a fetch from one tower would wait for partners that nothing runs.
+            # Make each tower's result run every local tower's part; a fetch from just one would otherwise hang.
             add_control_input(other.op, total.op)
             add_control_input(result.op, other.op.inputs[0].op)
         self.parts[index] = result

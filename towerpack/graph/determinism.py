@@ -19,12 +19,12 @@ def check_deterministic(deterministic: object) -> bool:
 
 
 def op_determinism(deterministic: bool) -> AbstractContextManager[None]:
-    """True turns it on for the block. False leaves it as the program has set it."""
+    """With True, turn op determinism on for the block. With False, leave it as the program has set it."""
     return _switched(check_deterministic(deterministic) or is_deterministic())
 
 
 def allowing_unseeded_initializers() -> AbstractContextManager[None]:
-    """Op determinism refuses them, but a trainer seeds them later, by name."""
+    """Let variables have unseeded initializers, which op determinism refuses. A trainer seeds them later, by name."""
 
     def create_unchecked(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
         with _switched(False):
@@ -46,7 +46,7 @@ def _switched(is_on: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        if is_on != was_on:  # otherwise the program's own call in the block stands
+        if is_on != was_on:  # if we changed nothing, keep whatever the program set within the block
             _switch(was_on)
 
 

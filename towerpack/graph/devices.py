@@ -69,7 +69,7 @@ def get_default_sess_config(mem_fraction: float = 0.99) -> tf.compat.v1.ConfigPr
     config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
     config.gpu_options.per_process_gpu_memory_fraction = mem_fraction
     config.gpu_options.allow_growth = True
-    # It reorders sums according to what is fetched, so asking for a summary would change the weights.
+    # Arithmetic optimisation reorders sums according to what is fetched, so a summary would change the weights.
     rewrites = config.graph_options.rewrite_options
     rewrites.arithmetic_optimization = rewrites.OFF
     return config

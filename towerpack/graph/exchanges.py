@@ -9,11 +9,11 @@ import numpy as np
 
 import tensorflow as tf
 
-#: What a sum is known by, the same for all members of its group.
+#: Identifies one collective sum. All members of the group use the same value for it.
 Place = tuple[int | str, ...]
 
-# TensorFlow remembers a key's shape for as long as the process's server lives. So a tensor whose size varies is padded
-# to one of these lengths, at most a fifth longer, and each length has a key of its own.
+# TensorFlow ties an instance key to one shape for as long as the process's server lives. So a tensor whose size varies
+# is padded to one of these lengths, at most a fifth longer. A length's index is its `slot`, which selects its own key.
 _LENGTHS = np.unique(np.ceil(2 ** (np.arange(124) / 4)).astype(np.int32))
 _KEYS_IN_A_BLOCK, _BLOCKS = 2**7, 2**24
 _owners_of_blocks: dict[int, Hashable] = {}
@@ -30,8 +30,8 @@ class Member:
     join: Callable[[tf.Tensor, Place, Any], tf.Tensor]
 
     def sum(self, tensor: tf.Tensor) -> tf.Tensor:
-        """Its gradient is the sum of all members' gradients."""
-        if tensor.dtype.is_integer:  # a GPU sums only these integers
+        """The sum of all members' tensors. Its gradient is the sum of all members' gradients."""
+        if tensor.dtype.is_integer:  # int64 is the integer type that a GPU can sum
             return tf.cast(self._sum(tf.cast(tensor, tf.int64), self.place), tensor.dtype)
         return self._differentiable_sum(tensor, self.place)
 
@@ -59,7 +59,10 @@ class Member:
         return tf.cast(self._overlay(tf.where(self.index == root, numbers, tf.zeros_like(numbers))), tensor.dtype)
 
     def _overlay(self, tensor: tf.Tensor) -> tf.Tensor:
-        """The sum, where each element is zero in all members but one. Narrow integers then travel packed."""
+        """`sum`, for a tensor whose elements are each nonzero in at most one member.
+
+        Such a sum never carries, so narrow integers can be packed into int64 words for it.
+        """
         if not tensor.dtype.is_integer or tensor.dtype.size == 8:
             return self.sum(tensor)
         in_a_word, count = 8 // tensor.dtype.size, _count(tensor)
@@ -113,7 +116,7 @@ def check_root(root: Any, size: int) -> None:
 
 
 def collective_sum(tensor: tf.Tensor, place: Place, slot: Any, *, group: int, size: int, name: str) -> tf.Tensor:
-    """TensorFlow's op. Its key follows from `place`, and not from what else each process has built."""
+    """TensorFlow's collective sum. Its key follows from `place`, so processes that built other ops still agree."""
     owner = (group, place, tensor.dtype, str(tensor.shape))
     block = zlib.crc32(repr(place).encode()) % _BLOCKS
     while _owners_of_blocks.setdefault(block, owner) != owner:

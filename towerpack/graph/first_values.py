@@ -10,10 +10,10 @@ _FED = "fed_first_value"
 
 
 def first_value(array: np.ndarray) -> tf.Tensor:
-    """A tensor for a variable to start from. A large one is not in the graph: Python supplies it when it is needed.
+    """A tensor for a variable to start from. Python supplies a large one when needed, so the graph stays small.
 
-    Unlike a placeholder, that also works in a session that the user initialises. `array` must never change: on a
-    CPU the variable shares its memory until it is first written, so one that is then restored costs no copy.
+    Unlike a placeholder, this also works in a session that the user initialises. `array` must never change: on a CPU
+    the variable shares its memory until the first write, which saves a copy if the variable is restored anyway.
     """
     if array.size > 1 and np.all(array == array.flat[0]):
         return tf.fill(array.shape, tf.constant(array.flat[0], array.dtype))

@@ -26,7 +26,7 @@ def map_values(grad: Any, func: Callable[[tf.Tensor], tf.Tensor]) -> Any:
 
 
 def are_of_replica(grads: GradsAndVars) -> bool:
-    """Whether these are a replica's variables, about which the main tower has already said everything."""
+    """Whether these are a replica's variables. Callers then skip messages that the main tower has given already."""
     return any(replica_prefix(variable) for _, variable in grads)
 
 

@@ -12,7 +12,7 @@ _KINDS = {"PrintV2": "tf.print", "Print": "tf.print", "Assert": "assertion", "Ch
 
 
 def warn_of_idle_checks(graph: tf.Graph, ops_before: int, outputs: Any) -> None:
-    """For the ops that a tower function has added to the first `ops_before`. `outputs` is what it returned."""
+    """Check the ops after the first `ops_before`, which a tower function has added. It returned `outputs`."""
     checks = [op for op in graph.get_operations()[ops_before:] if op.type in _KINDS or _is_guard(op)]
     if not checks:
         return

@@ -1,15 +1,18 @@
-"""TensorFlow 1's `cond` and `while_loop`. An op that waits for a branch not taken is skipped too, in silence."""
+"""Waiting for ops inside TensorFlow 1's `cond` and `while_loop`.
+
+An op that waits for a branch that is not taken is silently skipped too.
+"""
 
 from towerpack.graph.build_context import build_context
 from towerpack.graph.private_api import control_outputs, is_conditional, leaves_control_flow
 import tensorflow as tf
 
-#: The outcomes on which an op's running depends, each as a predicate's name and a branch.
+#: The branches that must be taken for an op to run, each as its predicate's name and the branch's index.
 _Branches = frozenset[tuple[str, int]]
 
 
 def ends_of(op: tf.Operation) -> list[tf.Operation]:
-    """What to wait for in place of `op`: itself if it always runs once, or else the first such ops after it."""
+    """What to wait for in place of `op`: itself if it runs exactly once a call, else the first later ops that do."""
     branches = _branches_of_ops(op.graph)
     ends, seen, pending = [], {op}, [op]
     while pending:
@@ -24,7 +27,7 @@ def ends_of(op: tf.Operation) -> list[tf.Operation]:
 
 
 def _branches_of_ops(graph: tf.Graph) -> dict[tf.Operation, _Branches]:
-    """TensorFlow's own record is not enough, since it builds the gradients of a `cond` outside of it."""
+    """Each op's branches. TensorFlow's own record misses a `cond`'s gradient ops, which it builds outside it."""
     known: dict[tf.Operation, _Branches] = build_context(graph).memo("branches", dict)
 
     def of(tensor: tf.Tensor) -> _Branches:

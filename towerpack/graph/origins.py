@@ -16,7 +16,10 @@ _TOWER_FUNCTION = os.path.join(_TOWERPACK, "tfutils", "tower.py")
 
 
 def source_lines(op: tf.Operation) -> str:
-    """As in a traceback, each after a line break: the user's calls from `build_graph` on, or else the last one."""
+    """The user's lines that made `op`, formatted as in a traceback, each after a line break.
+
+    For an op in a tower these are the calls from `build_graph` on; for any other op, only the innermost call.
+    """
     frames = list(op.traceback or ())
     start = next((at for at, frame in enumerate(frames) if frame.filename == _TOWER_FUNCTION), None)
     own = [frame for frame in frames[start:] if _is_users(frame)]
@@ -32,13 +35,13 @@ def _is_users(frame: Any) -> bool:
 
 
 def is_users_call(op: tf.Operation) -> bool:
-    """Whether the user's code called TensorFlow for `op`, and no layer did."""
+    """Whether the user's code made `op` by calling TensorFlow directly, and not through a layer."""
     outside = [frame for frame in op.traceback or () if not frame.filename.startswith(_TENSORFLOW)]
     return bool(outside) and _is_users(outside[-1])
 
 
 def describe_origin(op: tf.Operation, forward: tf.Operation | None = None) -> str:
-    """Such as "'fc/MatMul' (MatMul), made at:" and its lines. Part of a gradient has those of its `forward` op."""
+    """Such as "'fc/MatMul' (MatMul), made at:" and the source lines. A gradient op gets its `forward` op's lines."""
     words = f"{op.name!r} ({op.type})"
     if forward is not None:
         return f"{words}, in the gradient of {describe_origin(forward)}"

@@ -12,7 +12,7 @@ from towerpack.utils import logger
 from towerpack.utils.names import list_names
 import tensorflow as tf
 
-# Their work is on the host anyway, and is small.
+# Ops that are not worth a warning: their work is small, and is done on the host anyway.
 _CHECKS_AND_READERS = ("Assert", "Print", "Iterator", "Queue", "Summary", "Placeholder", "Const")
 _MOST_NAMED = 5
 
@@ -21,13 +21,13 @@ def placed_with(op: tf.Operation) -> list[tf.Operation]:
     """The ops that `op` must share a device with: its variables, and what it was colocated with."""
     names = [group.decode().removeprefix("loc:@") for group in op.colocation_groups()]
     others = [find_element(op.graph, name) for name in names if name != op.name]
-    # A function's body is placed op by op, whatever it is given.
+    # A function's body is placed op by op, so a call need not share a device with the variables that it is given.
     variables = [tensor.op for tensor in reference_inputs(op)]
     return [other for other in others if other is not None] + ([] if variables and nodes_called_by(op) else variables)
 
 
 def has_gpu_kernel(node: tf.compat.v1.NodeDef) -> bool:
-    """A call of a function counts as having one."""
+    """Whether TensorFlow has a GPU kernel for the node's type and dtypes. A function call counts as having one."""
 
     def is_met(constraint: Any) -> bool:
         value = node.attr.get(constraint.name)
@@ -41,7 +41,10 @@ def has_gpu_kernel(node: tf.compat.v1.NodeDef) -> bool:
 
 
 def moved_to_cpu(ops: Collection[tf.Operation]) -> dict[tf.Operation, tf.Operation]:
-    """Those of `ops` that are meant for a GPU but will run on the CPU, each with the op that has no GPU kernel."""
+    """Those of `ops` that are meant for a GPU but will run on the CPU.
+
+    Each maps to the cause: the op without a GPU kernel, which is either itself or one that it is colocated with.
+    """
     neighbours = defaultdict(list)
     for op in ops:
         for other in placed_with(op):

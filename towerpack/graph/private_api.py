@@ -43,7 +43,7 @@ def make_callable(
 ) -> SessionCallable:
     """A function from the feeds' arrays to the fetches' arrays, which also runs `targets`.
 
-    It checks neither dtypes nor shapes, and takes `run_metadata=`. Without `is_watched`, `watch_calls` misses it.
+    It checks neither dtypes nor shapes, and takes `run_metadata=`. With `is_watched=False` it bypasses `watch_calls`.
     """
 
     def run(*arrays: Any, run_metadata: Any = None) -> list[Any]:
@@ -68,7 +68,7 @@ def make_callable(
     def run_prepared(*arrays: Any, run_metadata: Any = None) -> list[Any]:
         try:
             return call(*arrays, run_metadata=run_metadata)
-        except tf.errors.OpError as error:  # unlike `Session.run`'s, it has only the op's name
+        except tf.errors.OpError as error:  # unlike `Session.run`'s errors, it lacks the op's source lines
             if op := _failed_op(error.message, session.graph):
                 error._node_def = op.node_def
                 error._message += f"\nThe op that failed is {describe_origin(op, forward_op(op))}"
@@ -97,7 +97,7 @@ def forward_op(op: tf.Operation) -> tf.Operation | None:
 
 @contextmanager
 def without_numerics_checks() -> Iterator[None]:
-    """Keep `tf.debugging.enable_check_numerics` from the ops that are made in the block."""
+    """Stop `tf.debugging.enable_check_numerics` from adding checks to the ops that are made in the block."""
     callbacks = eager_context.context().op_callbacks
     every = list(callbacks)
     callbacks[:] = [one for one in every if "check_numerics" not in getattr(one, "__module__", "")]
@@ -109,7 +109,7 @@ def without_numerics_checks() -> Iterator[None]:
 
 @contextmanager
 def first_op_callback(callback: Callable[..., Any]) -> Iterator[None]:
-    """Let `callback` see each new op before others do, such as that of `tf.debugging.enable_check_numerics`."""
+    """Let `callback` see each new op before other op callbacks do, such as `tf.debugging.enable_check_numerics`'s."""
     callbacks = eager_context.context().op_callbacks
     callbacks.insert(0, callback)
     try:
@@ -184,7 +184,7 @@ def may_drop_a_batch(dataset: tf.data.Dataset) -> bool:
 
 
 def group_unmarked(elements: Any) -> tf.Operation:
-    """`tf.group` for ops that a session has seen. That one marks them, and TensorFlow then warns of the change."""
+    """`tf.group` for ops that a session has seen. `tf.group` itself marks them, and TensorFlow warns of the change."""
     group = tf.no_op()
     for element in tf.nest.flatten(elements):
         element = group.graph.as_graph_element(getattr(element, "op", element))
@@ -268,8 +268,8 @@ def set_op_seeds(op: tf.Operation, seed: int, seed2: int) -> None:
 class GraphSeed(int):
     """A graph's seed that differs for each random op inside a `tf.cond`, loop or function.
 
-    Every such body counts its ops from zero, so under a plain seed all would draw the same numbers. TensorFlow takes
-    `seed % limit` once for each op.
+    TensorFlow derives an op's seed from the graph's and from the op's number, but every such body numbers its ops from
+    zero, so all bodies would draw the same values. It computes `seed % limit` once for each op, so `%` varies here.
     """
 
     _uses = 0
@@ -349,7 +349,7 @@ def nodes_called_by(op: tf.Operation) -> list[tf.compat.v1.NodeDef]:
 
 
 def reference_inputs(op: tf.Operation) -> list[tf.Tensor]:
-    """The handles, and the references to TensorFlow 1's variables, that `op` takes as such."""
+    """The inputs through which `op` gets a variable itself: resource handles, and TensorFlow 1's references."""
     return [
         tensor
         for tensor, dtype in zip(op.inputs, op._input_types, strict=True)

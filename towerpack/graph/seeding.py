@@ -13,7 +13,8 @@ import tensorflow as tf
 def step_seed() -> tf.Tensor | None:
     """An int64 pair for stateless random ops, unique to the run's seed, the step, the tower and this call.
 
-    None where the global step does not tell one run of the op from the next: use a stateful op there.
+    None outside a trainer's training towers, and inside a loop. The global step does not tell one run of the op from
+    the next there, so use a stateful op.
     """
     tower, context = get_current_tower_context(), build_context()
     if not context.driven_by_trainer or tower is None or not tower.is_training or inside_loop():

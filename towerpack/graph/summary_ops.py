@@ -1,4 +1,4 @@
-"""Reading summaries in either of TensorFlow's spellings, and the names to report them under."""
+"""Reading summaries in TensorFlow 1's and 2's formats, and the names to report them under."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ def _static_bytes(tensor: tf.Tensor) -> bytes:
 
 
 def _plugin(op: tf.Operation) -> str:
-    """'scalars' for a scalar in either spelling; something else for other kinds."""
+    """'scalars' for a scalar summary of TensorFlow 1 or 2; something else for other kinds."""
     if op.type != "TensorSummaryV2":
         return "scalars" if op.type == "ScalarSummary" else op.type
     return tf.compat.v1.SummaryMetadata.FromString(_static_bytes(op.inputs[2])).plugin_data.plugin_name
@@ -75,7 +75,7 @@ def scalar_source(summary: NamedSummary) -> tf.Tensor | None:
 
 
 def scalar_value(value: tf.compat.v1.Summary.Value) -> float | None:
-    """The number in a scalar Summary.Value of either spelling; None for other kinds."""
+    """The number in a scalar Summary.Value of TensorFlow 1 or 2; None for other kinds."""
     if value.HasField("simple_value"):
         return value.simple_value
     if value.metadata.plugin_data.plugin_name == "scalars":

@@ -121,7 +121,7 @@ class TowerContext:
                 yield
 
     def _create_variable(self, create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
-        """For a plain `tf.Variable`; `get_variable` has left the tower's name scope by now."""
+        """Name or share a plain `tf.Variable`. `get_variable` has left the tower's name scope, so passes through."""
         scope = f"{self.graph.get_name_scope()}/"
         if not scope.startswith(f"{self.ns_name}/"):
             return create(**kwargs)
@@ -129,7 +129,7 @@ class TowerContext:
         if self.is_main_training_tower:  # without the tower's name, so that checkpoints suit any trainer
             with self.graph.name_scope(scope):
                 return create(**kwargs)
-        # Otherwise validation would see a hand-written moving statistic at its first value.
+        # Share the main tower's variable, or validation would see a user's moving statistic at its initial value.
         if not self.vs_name and kwargs.get("trainable") is False and kwargs.get("collections") is None:
             for variable in self._before.get(_Keys.GLOBAL_VARIABLES, ()):
                 if variable.op.name == f"{scope}{kwargs.get('name')}":
@@ -138,7 +138,10 @@ class TowerContext:
 
     @contextmanager
     def _apart_from_other_towers(self) -> Iterator[None]:
-        """Hide what other towers collected and would be counted or run twice; drop what only the main one reports."""
+        """Hide other towers' losses and updates, so that this tower does not count or run them again.
+
+        Afterwards, drop what it added to the collections that only the main tower reports, such as summaries.
+        """
         hidden = [_Keys.UPDATE_OPS, _Keys.LOSSES]
         if self.is_training and self.vs_name:
             hidden += [_Keys.TRAINABLE_VARIABLES, _Keys.REGULARIZATION_LOSSES]

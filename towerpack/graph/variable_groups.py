@@ -1,4 +1,4 @@
-"""What groups of variables share, whether they come from `apply_variable_groups` or from Keras's MultiOptimizer."""
+"""Settings by group of variables: the code that `apply_variable_groups` and Keras's MultiOptimizer share."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -39,7 +39,7 @@ def rate_attribute(optimizer: tf.compat.v1.train.Optimizer) -> str | None:
 
 
 def learning_rate_of(optimizer: tf.compat.v1.train.Optimizer) -> Any:
-    """Of an optimizer that wraps no other; None if it is unknown."""
+    """The learning rate of an optimizer that wraps no other; None if it is unknown."""
     if isinstance(optimizer, OptimizerWithSettings):
         return optimizer.learning_rate()
     rate = vars(optimizer).get(rate_attribute(optimizer) or "")

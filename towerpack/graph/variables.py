@@ -73,7 +73,7 @@ def add_model_variable(variable: tf.Variable | None) -> None:
 
 
 def making_unchecked_variables() -> AbstractContextManager[None]:
-    """TensorFlow's Saver refuses a variable whose own read `tf.debugging.enable_check_numerics` has replaced."""
+    """Make variables without `enable_check_numerics`, which replaces their reads so that a Saver refuses them."""
 
     def create_unchecked(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
         with without_numerics_checks():

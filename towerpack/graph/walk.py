@@ -15,19 +15,22 @@ _ACT_WITHOUT_STATE = frozenset({"Switch", "RefSwitch", "CheckNumerics", "CheckNu
 
 
 class Wait(NamedTuple):
-    """Makes ops wait for `awaited`, in those session calls that run it anyway. The others feed `bypass`."""
+    """An ordering that holds ops back until `awaited` has run, but only in session calls that run it anyway.
+
+    Other calls feed `bypass`, which cuts the dependency, so that ordering adds no work to them.
+    """
 
     awaited: tf.Operation
     bypass: tf.Tensor
 
 
 def waits_in(graph: tf.Graph) -> dict[tf.Operation, Wait]:
-    """The graph's waits, each by the op that the waiting ops have as a control input."""
+    """The graph's `Wait`s. Each one's key is the op that the waiting ops have as a control input."""
     return build_context(graph).memo("waits", dict)
 
 
 def needed_ops(fetches: Iterable[tf.Tensor | tf.Operation], fed: Collection[tf.Tensor] = ()) -> set[tf.Operation]:
-    """Every op that runs to give `fetches` when the tensors in `fed` are fed, apart from the waits' own."""
+    """Every op that runs to give `fetches` when `fed` are fed. It leaves out `Wait`s and what only they need."""
     fed_names = {tensor.name for tensor in fed}
     pending = [getattr(fetch, "op", fetch) for fetch in fetches if fetch.name not in fed_names]
     needed, waits = set(pending), waits_in(pending[0].graph) if pending else {}
@@ -41,7 +44,7 @@ def needed_ops(fetches: Iterable[tf.Tensor | tf.Operation], fed: Collection[tf.T
 
 
 def bypasses_for(graph: tf.Graph, needed: Collection[tf.Operation]) -> list[tf.Tensor]:
-    """What a call of the `needed` ops must feed, so that its waits add nothing to them."""
+    """The tensors that a call of the `needed` ops must feed, so that no `Wait` brings more ops into it."""
     idle = {op: wait.bypass for op, wait in waits_in(graph).items() if wait.awaited not in needed}
     met = {earlier for op in needed for earlier in op.control_inputs} if idle else set()
     return [bypass for op, bypass in idle.items() if op in met]
@@ -86,9 +89,10 @@ def variable_writers(ops: Iterable[tf.Operation]) -> dict[str, list[tf.Operation
 def variables_that_matter(
     wanted: Iterable[tf.Tensor | tf.Operation], ops: Collection[tf.Operation], names: Collection[str]
 ) -> set[str]:
-    """Those named variables whose values reach a result or an effect of a call that runs `ops` for `wanted`.
+    """Those of the variables `names` whose values reach a result or a side effect of a call.
 
-    Assigning to one of the named is no effect, unless that variable matters itself.
+    The call runs `ops` to fetch `wanted`. Assigning to one of the named variables counts as a side effect only if that
+    variable matters itself.
     """
     if not any(op.name in names for op in ops):
         return set()
@@ -113,7 +117,7 @@ def variable_users(variable: tf.Tensor) -> dict[tf.Operation, bool]:
     users: dict[tf.Operation, bool] = {}
     for op in variable.consumers():
         if op.type == "Identity" and (variable.dtype == tf.resource or variable.op.type in VARIABLE_OPS):
-            users |= variable_users(op.outputs[0])  # a reference variable's snapshot is no copy
+            users |= variable_users(op.outputs[0])  # a reference variable's Identity shares its memory
         elif op.type not in _IGNORE_THE_VALUE:
             users[op] = any(_may_write(op, at) for at, tensor in enumerate(op.inputs) if tensor is variable)
     return users

@@ -1,7 +1,7 @@
-"""Means that have a weight, and so come out as one large batch's however that batch is split.
+"""Weighted means, which give one large batch's result however that batch is split.
 
-A tower is built before the later ones' weights exist. So it uses stand-ins, which hold what is right for that tower
-alone until `join_towers` connects them to the sums over all towers.
+A tower is built before the later towers' weights exist. So it uses stand-in tensors, whose values are right for that
+tower alone until `join_towers` connects them to the sums over all towers.
 """
 
 import itertools
@@ -79,7 +79,7 @@ def weighted_mean(values: Any, weights: Any = 1, name: str | None = None) -> tf.
 
 
 def _dividing_safely(mean: tf.Tensor) -> tf.Tensor:
-    """A sum over a count of 0 would make the gradients NaN, however little weight it has."""
+    """If `mean` is a scalar quotient, redo it with `divide_no_nan`: a count of 0 gives NaN gradients at any weight."""
     op = mean.op
     while op.type == "Identity" and not op.control_inputs and not has_own_gradient(op):
         op = op.inputs[0].op
@@ -168,7 +168,7 @@ def sums_over_towers(name: str, formula: Formula, tower: TowerContext) -> tf.Ten
 
 
 def starts_batch() -> tf.Tensor:
-    """False in the steps that add to the batch of an earlier one, as accumulation's do."""
+    """A bool that is False in steps whose gradients are accumulated onto an earlier step's batch."""
     registry = _registry()
     if registry.starts_batch is None:
         registry.starts_batch = _stand_in(True)
@@ -176,7 +176,7 @@ def starts_batch() -> tf.Tensor:
 
 
 def note_accumulation(counter: tf.Variable) -> list[tf.Tensor]:
-    """`counter` counts the steps in the present batch. Returns what must run before it changes."""
+    """Register the variable that counts the steps accumulated so far. Returns what must run before it changes."""
     registry = _registry()
     is_first = registry.accumulator_is_empty is None and tf.compat.v1.get_default_graph() is root_graph()
     if not (registry.means and is_first):
@@ -220,7 +220,7 @@ def _share_gradients() -> None:
     groups = list(zip(*by_tower.values(), strict=True))
     for group, total in zip(groups, _totals([[mean.weight for mean in group] for group in groups]), strict=True):
         for mean in group:
-            # Trainers divide by the number of towers, as is right for the cost's other terms.
+            # Undo the trainer's division by the number of towers, which is right only for the cost's other terms.
             share = tf.math.divide_no_nan(mean.weight * (towers * build_context().processes), total)
             replace_input(mean.share.op, 0, share)
             replace_input(mean.total.op, 0, total)
@@ -234,7 +234,7 @@ def _pool_summaries() -> list[tf.Operation]:
     totals = _totals(groups)
     for offered, total in zip(registry.sums.values(), totals, strict=True):
         replace_input(offered[0].op, 0, total)
-    # Only the chief keeps the averages, but a sum over ranks needs them all.
+    # Only the chief keeps the averages, but every rank must run a sum over ranks.
     return [total.op for total in totals] if build_context().processes > 1 else []
 
 
