@@ -20,10 +20,11 @@ class Supply:
     wait: Callable[[], None]  # blocks until the next call's data is at hand, and consumes nothing
     take: Callable[[], list[np.ndarray]]  # consumes that data: an array for each feed
     targets: Sequence[tf.Operation] = ()
-    # What the next calls will take, for up to so many as have their data already. It never waits, nor consumes.
+    # `peek(n)` gives the arrays of up to n next calls, as far as they are ready. It neither waits nor consumes.
     peek: Callable[[int], list[list[np.ndarray]]] | None = None
     reads_ahead: bool = False  # so that `peek` may give more than one call's data
-    # After `peek`, just before the call: reading on then overlaps with the call, and not with its preparation.
+    # Wakes the reading thread. Call it after `peek` and just before the session call, so that reading overlaps with
+    # that call instead of slowing down its preparation.
     read_on: Callable[[], None] = lambda: None
 
 
@@ -79,7 +80,7 @@ class InputSource:
         return None
 
     def shard(self, rank: int, ranks: int) -> bool:
-        """Before `start`: keep to one rank's share of the data. False if this source cannot."""
+        """Before `start`: read only one rank's share of the data. False if this source cannot."""
         return False
 
     def start(self, seed: int | None = None, state: Any = None) -> None:
@@ -140,7 +141,7 @@ class WrappedInput(InputSource):
     def setup(self, input_signature: Sequence[Any]) -> list[Any]:
         self.input.owner = self.owner
         callbacks = self.input.setup(input_signature)
-        build_context().input_sources.remove(self.input)  # it is fed through this one
+        build_context().input_sources.remove(self.input)  # this wrapper feeds it, so the run must not do so too
         return callbacks + super().setup(input_signature)
 
     def _get_input_tensors(self) -> Sequence[tf.Tensor]:

@@ -88,7 +88,7 @@ def aligned_array(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 def count_samples(arrays: Sequence[np.ndarray], signature: Sequence[tf.TensorSpec]) -> int:
-    """The length of a batch: the first axis of its first component that has one. A lone image counts as one."""
+    """The samples in a batch: the length of its first component that has an axis. An unbatched image counts as 1."""
     lengths = [len(array) for array in arrays if array.ndim]
     is_image = bool(signature) and may_be_one_image(signature[0].shape)
     return 1 if not lengths or (is_image and lengths[0] not in lengths[1:]) else lengths[0]

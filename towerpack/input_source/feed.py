@@ -38,12 +38,12 @@ class FeedInput(InputSource):
         self.seconds_waited = 0.0
         self.samples_per_batch: int | None = None
         self._started = False
-        self._rank = (0, 1)  # and the number of ranks
+        self._rank = (0, 1)  # this rank, and the number of ranks
         self._slots: list[list[tf.Tensor]] = []
         self._batches: Iterator[Batch] | None = None
         self._at_hand: deque[Batch] = deque()
         self._consumed = Batch([], None, 0)
-        # For reports of errors: the last two calls' data, and one more call's, which may be staged.
+        # For error reports: the data of the last two calls, and of one more since `StagingInput` takes a call's early.
         self._recent: deque[tuple[list[list[tf.Tensor]], list[Batch]]] = deque(maxlen=3)
 
     def _setup(self, input_signature: list[tf.TensorSpec]) -> None:

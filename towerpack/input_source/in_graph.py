@@ -27,7 +27,7 @@ class TensorInput(InputSource):
         self._previous = []
 
     def _get_input_tensors(self) -> Sequence[tf.Tensor]:
-        # Towers draw in turn, so that each one's batch does not depend on timing.
+        # Towers read their batches one after another, so that which tower gets which does not depend on timing.
         with tf.name_scope("inputs"), tf.control_dependencies(self._previous):
             self._previous = self._checked(self.get_tensor_fn())
         return self._previous
@@ -144,6 +144,6 @@ class TFDatasetInput(WrappedInput):
         def read() -> Iterator[tuple[Any, ...]]:
             return (tuple(one.values() if isinstance(one, Mapping) else one) for one in eagerly(flow))
 
-        # This class also has the methods that make iterators for a session.
+        # Unlike `tf.data.Dataset`, the v1 class has the methods that make iterators for a session.
         signature = tuple(tf.TensorSpec(None, dtype) for dtype in types)
         return tf.compat.v1.data.Dataset.from_generator(read, output_signature=signature)

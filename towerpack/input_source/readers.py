@@ -25,7 +25,7 @@ class Batch(NamedTuple):
 
 
 def read_passes(flow: DataFlow, convert: DatapointConverter, datapoints_read: int) -> Iterator[Batch]:
-    """The flow's datapoints without end. A flow that was restored may begin with an empty rest of a pass."""
+    """The flow's datapoints without end. A flow restored at the end of a pass may give an empty first pass."""
     # With fewer batches than ranks, a rank's turn does not come in every pass.
     patience = flow.ranks - 1 if isinstance(flow, DealtShare) else 0
     may_be_empty = patience + (datapoints_read > 0)
@@ -51,7 +51,7 @@ def _explain_empty(flow: DataFlow, datapoints_read: int) -> str:
 
 
 class ReadAhead:
-    """Keeps up to `depth` batches ready, from a thread. An exception arrives in its turn, as it was raised."""
+    """Keeps up to `depth` batches ready, from a thread. Its exception is raised after the batches read before it."""
 
     def __init__(self, batches: Iterator[Batch], depth: int, session: tf.compat.v1.Session):
         self._ready: SimpleQueue[Batch | BaseException] = SimpleQueue()
@@ -80,7 +80,7 @@ class ReadAhead:
         batch = self._take() if self._failure is None else None
         if batch is None:
             raise self._failure or StopIteration
-        # The reader is woken only when half is gone, or it would contend for the GIL in every step.
+        # The thread is woken only once half of the batches are taken, or it would contend for the GIL in every step.
         if 2 * self._owed >= self.depth:
             self.read_on()
         return batch

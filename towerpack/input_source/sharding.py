@@ -16,7 +16,7 @@ from towerpack.utils.argtools import log_once
 
 
 class DealtShare(ProxyDataFlow):
-    """Every `ranks`-th batch. The deal goes on across passes, so no rank gets ahead when a pass divides unevenly."""
+    """Every `ranks`-th batch. The turns go on across passes, so no rank gets ahead when a pass divides unevenly."""
 
     def __init__(self, ds: DataFlow, rank: int, ranks: int):
         super().__init__(ds)
@@ -58,12 +58,15 @@ def first_item(flow: DataFlow, items: Iterator[Any]) -> tuple[list[Any], bool]:
 
 
 def has_indexed_sources(flow: DataFlow) -> bool:
-    """If so, the seed alone decides their order."""
+    """Whether all of the flow's sources are IndexedDataFlows, whose order the seed alone decides."""
     return all(isinstance(stage.flow, IndexedDataFlow) for stage in stages(flow) if not stage.inputs)
 
 
 def dealt_as_saved(flow: DataFlow, rank: int, ranks: int, saved: Any) -> DataFlow:
-    """Earlier releases dealt some flows with a live source or a callback in them. Such a run goes on as it began."""
+    """`flow`, dealt to the ranks if it was so in the `saved` state, so that the run goes on as it began.
+
+    Earlier releases also dealt some flows that have a live source or a callback in them.
+    """
     dealt = DealtShare(flow, rank, ranks)
     is_legacy = not isinstance(flow, DealtShare) and stage_of(dealt).label() in saved["stages"]
     return dealt if is_legacy else flow

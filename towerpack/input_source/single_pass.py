@@ -32,12 +32,12 @@ class FlowPass:
         self._whole = source.ds
 
     def share_out(self, rank: int, ranks: int) -> bool:
-        """Keep to every `ranks`-th batch."""
+        """Read only every `ranks`-th batch. Returns whether the ranks share the data out."""
         self.source.ds = self._whole.shard(rank, ranks) if ranks > 1 else self._whole
         return ranks > 1
 
     def shuffles_without_the_seed(self) -> bool:
-        """If so, ranks would not agree on the order, and their shares would overlap."""
+        """Whether the flow's order may not follow the seed, in which case the ranks' shares would overlap."""
         flow = self.source.ds
         if has_indexed_sources(flow):
             return False
@@ -63,7 +63,7 @@ class FlowPass:
 
     def run(self, session: tf.compat.v1.Session, fetches: Sequence[list[tf.Tensor]]) -> Results:
         """`fetches` has a list for each tower."""
-        if self._restored:  # to the end of a pass that is done, so leave that one
+        if self._restored:  # the restored position is the end of a finished pass, so step past it
             wait_interruptibly(lambda: next(eagerly(self.source.ds), None))
             self._restored = False
         datapoints = enumerate(islice(eagerly(self.source.ds), self.source.known_size()))

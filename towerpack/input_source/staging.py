@@ -51,7 +51,7 @@ class StagingInput(WrappedInput):
     def supply(self, session: tf.compat.v1.Session, needed: Collection[tf.Operation]) -> Supply | None:
         if not any(get in needed for get in self._gets):
             return None
-        # A call that needs one tower moves them all on, so that the areas stay level.
+        # A call that needs only one tower still takes a batch for each, so that all areas hold equally many.
         filling = needed_ops(self._puts)
         inner = self.input.supply(session, filling) or Supply((), lambda: None, list)
         puts = [*self._puts, *inner.targets]
@@ -92,7 +92,7 @@ class StagingInput(WrappedInput):
 
 
 def _pinned(tensor: tf.Tensor) -> tf.Tensor:
-    """A fed array lies in pageable memory, whose copy to a GPU blocks. What a CPU op makes for a GPU is pinned."""
+    """A copy in pinned memory, where a CPU op puts its results for a GPU. Copying a fed, pageable array blocks."""
     if tensor.op.type != "Placeholder" or tensor.dtype == tf.string:
         return tensor
     with tf.device("/device:CPU:0"):

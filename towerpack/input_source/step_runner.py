@@ -93,7 +93,7 @@ class StepRunner:
         )
 
     def _options_with(self, asked: Any) -> Any:
-        # A step that runs in the calling thread cannot be timed out.
+        # `self.options` may run the step in the calling thread, where it cannot time out; so a timeout replaces them.
         if asked is None or self.options is None or asked.timeout_in_ms:
             return self.options if asked is None else asked
         merged = tf.compat.v1.RunOptions()
@@ -113,7 +113,7 @@ class StepRunner:
 def remembered(
     plans: dict[Any, _Plan], fetches: Sequence[Any], fed: Sequence[Any], options: Any, make: Callable[[], _Plan]
 ) -> _Plan:
-    """The plan for these arguments, made only once. It must keep them alive, since the key holds only their ids."""
+    """The cached plan for these arguments. It must keep them alive, since the key holds only their ids."""
     key: Any = tuple([fetch if type(fetch) is str else id(fetch) for fetch in fetches])
     if fed or options is not None:
         fed_key = tuple(one if type(one) is str else id(one) for one in fed)
