@@ -38,7 +38,7 @@ class Rewrite:
     is_for_speed: bool = False
     #: A rule for each type of op.
     rules: Mapping[str, Rule] = field(default_factory=dict)
-    #: The attributes that the rules understand; an op with any other is left alone. None if they pass all on.
+    #: The op attributes that the rules handle; an op with any other is left alone. None if the rules copy them all.
     attributes: Sequence[str] | None = ()
     #: What is being built while the rules apply. With None they apply only within `applying`.
     stage: Stage | None = None
@@ -90,11 +90,11 @@ def _replace(op_type: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any =
             continue
         if "/Initializer/" in op_name or not rewrite.knows(outputs[0].op):
             continue
-        with setting(_active, ()), graph.name_scope(f"{op_name}/"):  # the ops that a rule makes are final
+        with setting(_active, ()), graph.name_scope(f"{op_name}/"):  # a rule's own ops are not rewritten
             replacements = rewrite.rules[op_type](outputs[0].op)
         if replacements is not None:
             for old, new in zip(outputs, replacements, strict=True):
                 new.set_shape(old.shape)
             rewrite.report()
             return replacements
-    return outputs  # None would hide them from the next callback
+    return outputs  # None would hide the outputs from the next op callback

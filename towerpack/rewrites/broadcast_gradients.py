@@ -10,7 +10,7 @@ import tensorflow as tf
 
 
 def _without_reshape(op: tf.Operation) -> list[tf.Tensor] | None:
-    """Summing over the axes that were broadcast, and keeping them, already gives an operand of that rank its shape."""
+    """Skip the Reshape after a `keep_dims` sum over the broadcast axes, which has the operand's shape already."""
     total, shape = op.inputs
     if total.op.type != "Sum" or not total.op.get_attr("keep_dims") or runs_on_cpu(op):
         return None

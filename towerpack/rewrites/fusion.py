@@ -1,7 +1,8 @@
-"""Runs of element-wise ops and reductions as one XLA call each, while oneDNN keeps the products.
+"""Runs of element-wise ops and reductions as one XLA call each, while oneDNN keeps the matrix products.
 
-In bfloat16 on a CPU those ops and their casts take as long as the products. Their users are moved over to the calls
-before the session is made. The ops stay in the graph, so they can still be fetched, and no fetch changes a step.
+In bfloat16 on a CPU those ops and their casts take as long as the products. Before the session is made, the ops that
+use their results are connected to the XLA calls instead. The original ops stay in the graph, so they can still be
+fetched, and fetching one does not change the step's results.
 """
 
 from collections.abc import Collection, Sequence
@@ -19,12 +20,12 @@ FUSION = Rewrite("fusion", "runs of element-wise ops and reductions are one XLA 
 
 
 def originals() -> dict[tf.Tensor, tf.Tensor]:
-    """For each result of a call in the default graph, the tensor that it stands in for."""
+    """For each result of an XLA call in the default graph, the original tensor that it replaces."""
     return build_context().memo(originals, dict)
 
 
 def refuse_lost_feeds(graph: tf.Graph, fed: Sequence[tf.Tensor], ops: Collection[tf.Operation]) -> None:
-    """For a session call that runs `ops`."""
+    """Raise if a session call that runs `ops` feeds a tensor that one of its XLA calls computes internally."""
     calls = _calls(graph)
     if lost := [tensor.name for tensor in fed if calls.get(tensor.op) in ops]:
         raise ValueError(
@@ -39,7 +40,7 @@ def _calls(graph: tf.Graph) -> dict[tf.Operation, tf.Operation]:
 
 
 def fuse(train_op: Any, batch_size: int | None) -> None:
-    """For the default graph, before a session has run it."""
+    """Fuse the ops of `train_op` in the default graph, before a session has run it."""
     graph = tf.compat.v1.get_default_graph()
     if build_context().precision != "bfloat16" or train_op is None or count_gpus() or not FUSION.is_on():
         return
@@ -62,7 +63,7 @@ def _has_open_batch(tensor: tf.Tensor) -> bool:
 
 
 def _sizes(inputs: list[tf.Operation], batch_size: int | None) -> dict[str, int]:
-    """The elements of each tensor whose shape is settled once `inputs` have the batch size."""
+    """The number of elements of each tensor whose shape is fully known once `inputs` have the batch size."""
     definition, names = tf.compat.v1.get_default_graph().as_graph_def(), {op.name for op in inputs}
     for node in definition.node:
         if node.name in names:
@@ -77,7 +78,7 @@ def _sizes(inputs: list[tf.Operation], batch_size: int | None) -> dict[str, int]
 
 
 def _replace(group: Group, has_usual_batch: tf.Tensor, step: set[tf.Operation]) -> None:
-    """XLA compiles anew for every shape, so any other batch takes TensorFlow's own kernels."""
+    """Replace `group` by an XLA call. XLA compiles anew for every shape, so other batch sizes run without it."""
     members = set(group)
     taken = dict.fromkeys(tensor for op in group for tensor in op.inputs)
     inputs = [tensor for tensor in taken if tensor.op not in members and tensor.op.type != "Const"]
@@ -85,7 +86,7 @@ def _replace(group: Group, has_usual_batch: tf.Tensor, step: set[tf.Operation]) 
     outputs = [one for one in made if any(user in step and user not in members for user in one.consumers())]
     awaited = dict.fromkeys(one for op in group for one in needs(op) if one not in members)
     sources = {tensor.op for tensor in inputs}
-    # The op that gave an input may have been fused since, and waiting for it would run it as well.
+    # An op that has been fused since must not be awaited, or it would run too; its XLA call is awaited instead.
     calls = _calls(group[0].graph)
     with waiting_for([calls.get(op, op) for op in awaited if op not in sources]):
         compiled, plain = _functions(group, inputs, outputs)
@@ -109,7 +110,7 @@ def _replace(group: Group, has_usual_batch: tf.Tensor, step: set[tf.Operation]) 
 
 
 def _functions(group: Group, inputs: list[tf.Tensor], outputs: list[tf.Tensor]) -> tuple[Any, Any]:
-    """The group with and without XLA. Equal groups share them, so that many blocks compile as fast as one."""
+    """The group as two functions, with and without XLA. Equal groups share these, so they compile only once."""
 
     def body(*arguments: tf.Tensor) -> list[tf.Tensor]:
         copies = dict(zip((tensor.name for tensor in inputs), arguments, strict=True))

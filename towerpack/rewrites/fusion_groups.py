@@ -20,16 +20,17 @@ _ON_SHAPES = frozenset(
     """AddV2 BroadcastGradientArgs Cast ConcatV2 DynamicStitch Fill FloorDiv FloorMod GatherV2 Maximum Mul Pack Prod
     Range StridedSlice Sub""".split()  # noqa: SIM905
 )
-_FEWEST_PASSES, _FEWEST_ELEMENTS = 3, 1 << 16  # over large tensors, for a call to cost less than it saves
+_FEWEST_PASSES, _FEWEST_ELEMENTS = 3, 1 << 16  # an XLA call pays off from this many ops on tensors this large
 
 Group = list[tf.Operation]
 
 
 def find_groups(ops: Sequence[tf.Operation], sizes: Mapping[str, int]) -> Iterator[Group]:
-    """`ops` and each group are in running order. `sizes` has the tensors whose shape follows from the batch size.
+    """The groups to fuse. `ops` and each group are in running order.
 
-    An op's level counts the other kinds of op on the longest way to it. So no way leaves a level and returns to it,
-    and the connected ops of one level can run as one.
+    `sizes` gives the number of elements of each tensor whose shape follows from the batch size. An op's level is the
+    greatest number of edges that cannot be fused on any path to it. So no path leaves a group and comes back to it, and
+    the connected ops of one level can run as one call.
     """
     fusable, levels = _fusable(ops, sizes), dict[tf.Operation, int]()
 
@@ -39,7 +40,8 @@ def find_groups(ops: Sequence[tf.Operation], sizes: Mapping[str, int]) -> Iterat
     for op in ops:
         earlier = [one for one in needs(op) if one in levels]
         levels[op] = max((levels[one] + (not can_join(one, op)) for one in earlier), default=0)
-    for op in reversed(ops):  # what only a gradient needs is computed along with it, instead of being kept
+    # An op that only a later level needs, such as a gradient's, moves there so that its result need not be kept.
+    for op in reversed(ops):
         users = [user for user in _users(op) if user in levels]
         if users and op.type not in _MEASURING and all(can_join(op, user) for user in users):
             levels[op] = min(levels[user] for user in users)
@@ -89,7 +91,7 @@ def _fusable(ops: Sequence[tf.Operation], sizes: Mapping[str, int]) -> set[tf.Op
         elif op.type in _ARITHMETIC | _FREE and op.outputs[0].dtype in (tf.float32, tf.bfloat16, tf.bool):
             on_floats.add(op)
     found = on_floats | on_shapes
-    # An op that something else waits for, such as the cost, would run in any case.
+    # If an op that is not fused waits for this one, as for the cost, the original would run anyway.
     return {op for op in found if all(one in found or one.type == "Const" for one in control_outputs(op))}
 
 
@@ -100,7 +102,7 @@ def _is_quotient(tensor: tf.Tensor) -> bool:
 
 
 def _size(op: tf.Operation, sizes: Mapping[str, int]) -> int | None:
-    """Of its largest tensor; for part of a gradient, of the forward op's. None if values may decide one."""
+    """The elements in the op's largest tensor, or for a gradient op in its forward op's. None if any is unknown."""
     source = forward_op(op) or op
     found = [sizes.get(tensor.name) for tensor in (*source.inputs, *source.outputs)]
     return None if None in found or not op.outputs else max(filter(None, found), default=0)

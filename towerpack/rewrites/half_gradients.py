@@ -13,7 +13,7 @@ def _in_float32(op: tf.Operation) -> list[tf.Tensor] | None:
         return None
     inputs = [tf.cast(tensor, tf.float32) if tensor.dtype == tf.float16 else tensor for tensor in op.inputs]
     attributes = {**op.node_def.attr, "T": tf.compat.v1.AttrValue(type=tf.float32.as_datatype_enum)}
-    # Narrowed again, so that a gradient overflows where it would on a GPU.
+    # Cast back to float16, so that a gradient overflows where it would on a GPU.
     return [tf.cast(op.graph.create_op(op.type, inputs, [tf.float32], attrs=attributes).outputs[0], tf.float16)]
 
 

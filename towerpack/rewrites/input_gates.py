@@ -1,7 +1,8 @@
 """Letting a signal stop a step that waits for its data inside the graph, as for a queue or `tf.data`.
 
-Such a step cannot be cancelled, only left behind, and must then not change the variables while they are being saved.
-So the data passes a gate, which can be shut unless the data is through. A step that is merely slow is left to finish.
+Such a step cannot be cancelled, only abandoned, and it must then not change the variables while they are being saved.
+So the data passes through a gate op. A signal shuts the gate if the data has not passed yet, and the step can go no
+further. A step that has its data and is merely slow is left to finish.
 """
 
 import atexit
@@ -25,7 +26,7 @@ import tensorflow as tf
 INPUT_GATES = Rewrite("input_gates", "a signal can stop a step that waits for an input inside the graph")
 
 _READERS = re.compile(r"(MultiDevice)?IteratorGetNext.*|QueueDequeue.*|ReaderRead.*")
-# These count only on the way to an input's tensors. Elsewhere they are part of the model's work.
+# These count as waits only where an input's tensors depend on them. Elsewhere they are part of the model's work.
 _OTHER_WAITS = re.compile(r".*PyFunc.*|ReadFile")
 _CALLS = ("StatefulPartitionedCall", "If", "Case", "While")
 _SHUT = 1 << 32
@@ -55,10 +56,10 @@ class _Gate:
 
 
 def _sign_of(data: tf.Tensor) -> tf.Tensor:
-    """A tensor that is there once `data` is, and that the CPU can read without a copy from a GPU."""
+    """A tensor that is ready once `data` is, and that the CPU can read without a copy from a GPU."""
     if runs_on_cpu(data.op) or data.dtype in (tf.int32, tf.string):  # a GPU keeps these in the host's memory
         return data
-    # The two ops prefer the CPU, and would take an unplaced op along. Readers prefer it themselves.
+    # The two ops below prefer the CPU, and would pull an unplaced `data.op` there. A reader belongs there anyway.
     preference = "" if _READERS.fullmatch(data.op.type) else "/device:GPU:*"
     with tf.compat.v1.colocate_with(data), tf.device(preference):
         return tf.raw_ops.OptionalHasValue(optional=tf.raw_ops.OptionalFromValue(components=[data]))
@@ -81,12 +82,12 @@ def _stages() -> dict[tf.Operation, tf.Operation]:
 
 
 def note_staging(get: tf.Operation, put: tf.Operation) -> None:
-    """A step that `get`s its batch also `put`s a later one, and so must not begin until that is through its gates."""
+    """Note a staging area's ops. A step `put`s a later batch too, so its `get` must wait for that batch's gates."""
     _stages()[get] = put
 
 
 def add_gates(train_op: Any) -> None:
-    """Put a gate behind each op that may wait for data. It comes last, since the ops' numbers decide their seeds."""
+    """Put a gate behind each op that may wait for data. Call it last: added ops would shift later ops' seeds."""
     graph = tf.compat.v1.get_default_graph()
     gates = _gates(graph)
     in_inputs, in_step = (needed_ops(_elements(graph, ends)) for ends in (_inputs(), train_op))
@@ -113,7 +114,7 @@ def _elements(graph: tf.Graph, ends: Any) -> list[Any]:
 
 
 def _may_wait(op: tf.Operation) -> bool:
-    """By itself, or by an op in the functions that it calls."""
+    """Whether `op`, or an op in a function that it calls, may wait for data."""
     library = op.graph.as_graph_def().library.function if op.type in _CALLS else ()
     bodies, nodes = {function.signature.name: function.node_def for function in library}, [op.node_def]
     for node in nodes:
@@ -123,7 +124,7 @@ def _may_wait(op: tf.Operation) -> bool:
 
 
 def obeying_signals(call: SessionCallable, session: tf.compat.v1.Session, ops: Collection[Any]) -> SessionCallable:
-    """`call`, which runs `ops`. After a signal it raises Interrupted if it is held up before a gate."""
+    """Wrap `call`, which runs `ops`, so that after a signal it raises Interrupted if it still waits for data."""
     gates = [gate for own in _gates(session.graph).values() for gate in own if gate.passing in ops]
 
     def run(*arrays: Any, run_metadata: Any = None) -> list[Any]:
@@ -138,7 +139,7 @@ def obeying_signals(call: SessionCallable, session: tf.compat.v1.Session, ops: C
 
 
 def _cancel(session: tf.compat.v1.Session) -> None:
-    """A thread that returns from TensorFlow while the interpreter shuts down aborts the process."""
+    """End abandoned calls at exit: one that returns from TensorFlow while Python shuts down aborts the process."""
 
     def close() -> None:
         with suppress(tf.errors.OpError):

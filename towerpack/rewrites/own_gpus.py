@@ -13,7 +13,7 @@ import tensorflow as tf
 
 OWN_GPUS = Rewrite("own_gpus", "ops stay on this run's GPUs, and those with no device go to the first")
 
-# TensorFlow does the same, but not if that input is a placeholder or a constant.
+# These go to their input's device. TensorFlow puts them there too, but not if the input is a placeholder or a constant.
 _FOLLOW_THEIR_INPUT = ("Shape", "Size", "Rank")
 _PREFER_THE_CPU = re.compile("Dataset|Iterator")
 
@@ -40,7 +40,7 @@ def keep_on_own_gpus(session: tf.compat.v1.Session) -> None:
 
 
 def _finds_its_place(op: tf.Operation) -> bool:
-    """Whether TensorFlow would not take GPU 0 for the op, but the CPU or the device of another op."""
+    """Whether TensorFlow would place the op on the CPU or beside another op, and not on GPU 0."""
     if not op.inputs and op.type not in VARIABLE_OPS and len(op.outputs) == 1 and op.outputs[0].dtype != tf.resource:
         return len(op.outputs[0].consumers()) == 1
     return _PREFER_THE_CPU.search(op.type) is not None or bool(placed_with(op))

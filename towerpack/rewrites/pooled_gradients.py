@@ -15,7 +15,7 @@ def _relu_before_unpooling(op: tf.Operation) -> list[tf.Tensor] | None:
 
 
 def _origin(tensor: tf.Tensor) -> tf.Tensor:
-    """Layers name their outputs with an Identity."""
+    """`tensor` before any Identity ops, which layers add to name their outputs."""
     return _origin(tensor.op.inputs[0]) if tensor.op.type == "Identity" else tensor
 
 

@@ -1,8 +1,8 @@
 """Computing a block's activations again in the backward pass, so that the forward pass need not keep them.
 
-The block is built once, and its gradients as usual. Before the session is made, the gradients' ops are moved over to
-copies of the block's ops, which wait until the backward pass reaches the block. Ops with state, such as random draws
-and updates, are not copied. So the gradients are the same, but for rounding.
+The block is built once, and its gradients as usual. Before the session is made, the gradient ops are connected to
+copies of the block's ops instead, and the copies wait until the backward pass reaches the block. Ops with state, such
+as random draws and updates, are not copied. So the gradients are the same, but for rounding.
 """
 
 import functools
@@ -36,12 +36,12 @@ _NEED_NO_VALUES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 
 @dataclass
 class _Block:
-    places: slice  # of its ops among the graph's
-    results: set[str]  # their names
+    places: slice  # where its ops are in `graph.get_operations()`
+    results: set[str]  # the names of the tensors that it returns
 
 
 def _blocks() -> list[_Block]:
-    """A block that lies inside another comes before it."""
+    """The default graph's marked blocks. One that lies inside another comes before it."""
     return build_context().memo(_blocks, list)
 
 
@@ -72,7 +72,7 @@ def recompute(fn: Callable[_P, _T]) -> Callable[_P, _T]:
 
 
 def recompute_blocks() -> None:
-    """For the default graph, once it has its gradients and before a session has run them."""
+    """Rewrite the default graph's marked blocks, once it has its gradients and before a session has run them."""
     graph, blocks = tf.compat.v1.get_default_graph(), _blocks()
     if not blocks or not RECOMPUTATION.is_on():
         return
@@ -96,7 +96,7 @@ def recompute_blocks() -> None:
 
 
 def _arrivals(users: list[tf.Operation], scope: str) -> list[tf.Operation]:
-    """The ops that give the block its outputs' gradients. They feed `users`, and follow none of them."""
+    """The ops that give the block its outputs' gradients: inputs of `users` that depend on none of `users`."""
     sources = dict.fromkeys(one.op for user in users for one in user.inputs if one.dtype.is_floating)
     later, pending = set(users), list(users)
     while pending:
@@ -111,7 +111,7 @@ def _arrivals(users: list[tf.Operation], scope: str) -> list[tf.Operation]:
 def _move_to_copies(
     users: list[tf.Operation], members: list[tf.Operation], kept: Collection[str], arrivals: list[tf.Operation]
 ) -> dict[tf.Operation, tf.Operation]:
-    """Returns each copy by its original."""
+    """Copy the `members` whose results `users` need, and connect `users` to the copies. Returns {op: copy}."""
     inside = set(members)
 
     def dropped_inputs(op: tf.Operation) -> Iterator[tuple[int, tf.Tensor]]:
@@ -137,7 +137,7 @@ def _move_to_copies(
 
 
 def _can_be_dropped(tensor: tf.Tensor) -> bool:
-    """Whether a copy of its op gives the same, and it may be large. Shapes and indices are not."""
+    """Whether `tensor` can be computed again exactly, and is worth it: shapes and indices are too small."""
     op = tensor.op
     if op.op_def.is_stateful or not op.inputs or op.type == "PlaceholderWithDefault":
         return False
@@ -156,6 +156,7 @@ def _is_a_value(dtype: Any) -> bool:
     return dtype == dtype.base_dtype and dtype not in (tf.resource, tf.variant)
 
 
-# TensorFlow's own, which Keras's remat uses too, calls the function twice: with new masks, variables and updates.
+# `tf.recompute_grad`, which Keras's remat uses too, calls the function twice, and so makes new dropout masks, variables
+# and updates. In a tower, `recompute` takes its place.
 _REPLACED = replacing_recompute_grad(recompute)
 register_tower_scope(lambda tower: _REPLACED)

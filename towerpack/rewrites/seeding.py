@@ -17,8 +17,8 @@ _INT32_LIMIT = 2**31 - 1
 def seeded_graph(graph: tf.Graph, seed: int, step: int) -> Iterator[None]:
     """Seed the stateful random ops built in the block, unless the user has seeded the graph.
 
-    TensorFlow tells ops apart by their count, which changes with the inputs and the towers. So initializers are
-    left unseeded here, for `seed_remaining_ops` to seed by name.
+    TensorFlow derives an op's seed from the number of ops before it, which changes with the inputs and the towers. So
+    initializers are left unseeded here, for `seed_remaining_ops` to seed by name.
     """
     if graph.seed is not None or not SEEDING.is_on():
         yield

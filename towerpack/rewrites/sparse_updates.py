@@ -1,7 +1,8 @@
 """Sparse updates that TensorFlow has no GPU kernel for, as a gather, arithmetic and a scatter.
 
-One such op would move the variable and its slots to the CPU, for every tower, and all their lookups with them.
-Each rule takes the op's inputs, with rows for variables, and gives the new rows. Optimizers pass each row once.
+One such op would move the variable and its slots to the CPU, for every tower, and all their lookups with them. Each
+rule takes the op's inputs, with the affected rows in place of each variable, and returns the new rows. No row occurs
+twice, since optimizers merge repeated ones first.
 """
 
 import inspect
@@ -91,7 +92,7 @@ def _update(plain: Callable[..., Any], rule: Callable[..., _Rows], *args: Any, *
         for name, value in rule(**inputs | rows).items()
     ]
     with tf.control_dependencies(writes):
-        return tf.no_op() if handles else tf.identity(indices)  # optimizers take a reference op's `.op`
+        return tf.no_op() if handles else tf.identity(indices)  # for references, optimizers expect a tensor
 
 
 _REPLACED = Wrappers(
@@ -104,5 +105,5 @@ _REPLACED = Wrappers(
 
 
 def keeping_sparse_updates_on_gpus() -> AbstractContextManager[None]:
-    """For the `tf.compat.v1.train` optimizers that are applied in the block."""
+    """Apply this rewrite to the `tf.compat.v1.train` optimizers that are applied in the block."""
     return _REPLACED if SPARSE_UPDATES.is_on() else nullcontext()

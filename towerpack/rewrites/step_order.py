@@ -50,7 +50,8 @@ def _other_reads(covered: Collection[tf.Operation]) -> list[tf.Operation]:
     for variable in tf.compat.v1.get_default_graph().get_operations():
         users = variable_users(variable.outputs[0]) if variable.type in VARIABLE_OPS else {}
         users = {op: writes for op, writes in users.items() if op in covered or op not in at_the_start}
-        # Such a read costs less than a wait. After a lookup, though, TensorFlow copies a variable for every read.
+        # Running a read of the whole value in every step is cheaper than a `Wait`. But once a variable has a lookup,
+        # TensorFlow copies it for every such read.
         reads_are_free = all(_ON_THE_WHOLE_VALUE.fullmatch(op.type) for op in users)
         for op in (op for op, writes in users.items() if not writes and not _is_unused_read(op)):
             if op not in covered or _HAS_A_BODY.fullmatch(op.type):
@@ -92,7 +93,7 @@ def order_writes(train_op: Any, costs: Sequence[tf.Tensor], step_ops: Sequence[t
 
 
 def _lookups_beside(step: set[tf.Operation]) -> Iterator[tf.Operation]:
-    """Reads that need a result of the step, and so come late in it if a callback fetches them."""
+    """Reads outside the step that need one of its results, and so run late in it if a callback fetches them."""
     results = {op for op in step if op.type not in VARIABLE_OPS}
     for handle in (op for op in step if op.type == "VarHandleOp"):
         for op, writes in variable_users(handle.outputs[0]).items():
@@ -101,7 +102,7 @@ def _lookups_beside(step: set[tf.Operation]) -> Iterator[tf.Operation]:
 
 
 def _order_uses(uses: list[dict[tf.Operation, bool]], step: set[tf.Operation], own: set[tf.Operation]) -> None:
-    """For each variable: its reads, then the writes among `own` as they were built, and last the optimizer's."""
+    """Order each variable's uses: the reads, then the writes in `own` in build order, and last the optimizer's."""
     ends = {op: [end for end in ends_of(op) if end in step] for users in uses for op in users}
     nodes, ops = {*ends, *itertools.chain(*ends.values())}, in_running_order(step)
     certain, possible = _Precedence(ops, nodes, direct_needs), _Precedence(ops, nodes, predecessors)
@@ -111,7 +112,8 @@ def _order_uses(uses: list[dict[tf.Operation, bool]], step: set[tf.Operation], o
     for users in uses:
         writers = [op for op, writes in users.items() if writes]
         for user in users:
-            follows_a_write = any(possible.has(writer, user) for writer in writers)  # or is one
+            # Also true if `user` is itself a write.
+            follows_a_write = any(possible.has(writer, user) for writer in writers)
             pairs += [((follows_a_write, turn[user] > turn[one], turn[one], turn[user]), user, one) for one in writers]
     # An order that would close a cycle is left out, so the most important come first.
     for _, user, writer in sorted(pairs, key=lambda pair: pair[0]):
@@ -124,7 +126,7 @@ def _order_uses(uses: list[dict[tf.Operation, bool]], step: set[tf.Operation], o
 
 
 class _Precedence:
-    """Which of `nodes` come before which, along the edges that `needs` gives for `ops`. A set of nodes is an int."""
+    """Which of `nodes` come before which, along the edges that `needs` gives for `ops`. Sets are bit masks."""
 
     def __init__(self, ops: Sequence[tf.Operation], nodes: Collection[tf.Operation], needs: Callable[[Any], Any]):
         self._bits = {op: 1 << place for place, op in enumerate(nodes)}
@@ -151,7 +153,7 @@ def _wait_for(op: tf.Operation) -> tf.Operation:
     def make() -> tf.Operation:
         with graph.name_scope("step_order/"), graph.control_dependencies(None), graph.device(None):
             results = []
-            if _HAS_A_BODY.fullmatch(op.type):  # it counts as done before its results are, once it is inlined
+            if _HAS_A_BODY.fullmatch(op.type):  # once inlined, a call may count as done before its results are
                 used = [output for output in op.outputs if output.consumers()] or op.outputs
                 with graph.device(op.device):
                     results = [tf.identity(output).op for output in used]
