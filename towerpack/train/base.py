@@ -200,7 +200,7 @@ class Trainer:
         self.register_callback([*callbacks, *monitors])
         with self._run_block(stays_open=True) as run:
             run.start_workers(self._callbacks, build_context(self.graph).input_sources)
-            # Without it, averages would silently take in only the steps that report them.
+            # Without MovingAverageSummary, averages would silently take in only the steps that report them.
             kinds = [type(callback) for callback in walk(self._callbacks)]
             if MergeAllSummaries in kinds and MovingAverageSummary not in kinds:
                 self.register_callback(MovingAverageSummary())
@@ -242,10 +242,10 @@ class Trainer:
         resume: bool = False,
         stays_open: bool = False,
     ) -> Iterator[Run]:
-        """The one place that opens a run. Blocks nest, and the first to end closes it.
+        """The one place that opens a run. Blocks nest, and the first to end without `stays_open` closes the run.
 
-        The first two thirds of `train` pass `stays_open`. Called by hand, they close it only on a failure, and
-        otherwise just unlock its folders, since the next third may never come.
+        `setup_callbacks` and `initialize` pass `stays_open`. When a program calls them itself, they close the run only
+        on a failure. Otherwise they just unlock its folders, since the program may never call `main_loop`.
         """
         if self._has_trained:
             raise RuntimeError(f"this {type(self).__name__} has been used; make a new one to train again")
@@ -256,7 +256,7 @@ class Trainer:
                 run.refuse_other_start(seed, resume)
                 run.folders.lock(callbacks)
             else:
-                seed = self.seed if seed is None and self._has_opened else seed  # as before the failure
+                seed = self.seed if seed is None and self._has_opened else seed  # a retry keeps the seed
                 run = self._run = closing.enter_context(Run(self.loop, self._team))
                 build_context(self.graph).memo(RunView, list[Run])[:] = [run]
                 run.open(callbacks, [*build_context(self.graph).input_sources, *sources], seed, resume)

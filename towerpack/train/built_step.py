@@ -27,7 +27,11 @@ class BuiltStep:
 
     @functools.cached_property
     def targets(self) -> list[tf.Operation]:
-        """All that the one call runs: the ops themselves, then copying what `step_ops` wrote, and counting."""
+        """All that a step's session call runs; empty if the trainer has a `run_step` of its own.
+
+        That is `train_op` and `step_ops`, then the copies to replicas of what `step_ops` wrote, and the increment of
+        the global step unless `train_op` has one.
+        """
         if not self.is_one_call:
             return []
         ops = [group_unmarked(self.train_op), *self.step_ops]

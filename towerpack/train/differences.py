@@ -18,12 +18,13 @@ _STATE_OUTSIDE_VARIABLES = ("LookupTableInsert", "LookupTableRemove", "QueueEnqu
 
 
 def first_values() -> dict[str, str]:
-    """What the program sets its scalar hyper-parameters to: the non-trainable variables that begin at a constant."""
+    """The initial values of the hyper-parameters: the non-trainable scalar variables that begin at a constant."""
     scalars = (one for one in tf.compat.v1.global_variables() if not one.trainable and one.shape.rank == 0)
     unscheduled = (one for one in scalars if one.op.name not in build_context().scheduled_from_start)
     # An imported graph may have no first values.
     firsts = {one.op.name: one.initial_value.op for one in unscheduled if one.initial_value is not None}
-    # As text, where NaN equals itself. `tf.get_static_value` would keep setters from feeding these tensors.
+    # As text, so that NaN equals itself. `tf.get_static_value` would mark these tensors unfeedable, and setters feed
+    # them.
     return {name: str(tf.make_ndarray(op.get_attr("value"))) for name, op in firsts.items() if op.type == "Const"}
 
 
@@ -78,7 +79,7 @@ def named(problem: str, names: Collection[str]) -> list[str]:
 
 
 def state_in_no_checkpoint(step: BuiltStep) -> list[str]:
-    """What a step changes, and a resumed run therefore begins anew."""
+    """Reasons that name the state which a step changes but no checkpoint holds, so a resumed run begins it anew."""
     ops, context = needed_ops(step.targets), build_context()
     local = {variable.op.name for variable in tf.compat.v1.local_variables()} - context.replicas
     local -= {count.op.name for _, _, count in skipped_counts(tf.compat.v1.get_default_graph()).values()}

@@ -36,7 +36,7 @@ def evaluate(
 
 class _Runner(DataParallelInferenceRunner):
     def _inference_only_scalars(self, tower: Any) -> dict[str, tf.Tensor]:
-        return {}  # without a training tower, all of the model's summaries would count as such
+        return {}  # without a training tower, every summary would count as inference-only
 
 
 class _Scores(MonitorBase):

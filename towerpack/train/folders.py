@@ -22,7 +22,7 @@ from towerpack.utils.resume_error import ResumeError
 
 
 class _MirroredFolder(CheckpointFolder):
-    """One in the local copy of a URL, whose uploads must not see a checkpoint change."""
+    """A checkpoint folder in the local copy of a URL. An upload must not see a checkpoint while it changes."""
 
     def __init__(self, path: Path, set_aside: SetAside, mirror: Mirror):
         super().__init__(path, set_aside)
@@ -57,7 +57,7 @@ class _MirroredFolder(CheckpointFolder):
 
 
 class RunFolders:
-    """Only the chief `locks` them."""
+    """The log folder and the callbacks' folders. `locks` is true only on the chief."""
 
     def __init__(self, locks: bool):
         self._held, self._locks = ExitStack(), locks

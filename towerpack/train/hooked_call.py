@@ -21,7 +21,10 @@ class RunContext(tf.compat.v1.train.SessionRunContext):
 
 
 class HookedCall:
-    """`ask`, `run`, `tell`. `plan` is for the call as it is without callbacks, and `arguments` what they see of it."""
+    """`ask` the callbacks for their requests, `run` the call, then `tell` them its results.
+
+    `plan` is for the call without any callback's request, and `arguments` are what callbacks see of that call.
+    """
 
     def __init__(self, watcher: SessionWatcher, plan: Plan, arguments: Any, starts_step: bool, metadata: Any = None):
         self._watcher, self._plan, self._metadata = watcher, plan, metadata
@@ -56,7 +59,7 @@ class HookedCall:
             self._requests[id(callback)] = (request, slice(start, len(self._fetches)))
 
     def run(self) -> list[Any]:
-        """The results of the plan's own fetches come first."""
+        """Make the call. Its results begin with those of the plan's own fetches, and the callbacks' follow."""
         plan = self._plan
         if self._requests or self._options is not None:
             plan = self._watcher.runner.plan(self._fetches, list(self._feeds), self._options)

@@ -92,7 +92,7 @@ def _input_of(config: TrainConfig, callbacks: list[Callback]) -> InputSource:
 
 
 def _is_set_by(callbacks: list[Callback], flow: Any) -> bool:
-    """Whether a setter changes a stage, which batches that were read ahead would miss."""
+    """Whether a setter changes a stage of `flow`. Batches that were read ahead would miss the change."""
     setters = (callback for callback in walk(callbacks) if isinstance(callback, HyperParamSetter))
     targets = {id(setter.param.obj) for setter in setters}
     return any(id(part) in targets for stage in stages(flow) for part in stage.user_objects)

@@ -27,7 +27,7 @@ class Epochs(NamedTuple):
 
 
 def check_epochs(steps_per_epoch: Any, starting_epoch: Any, max_epoch: Any) -> Epochs:
-    """Old programs compute these with `/`, so fractions are rounded down."""
+    """Check the epoch arguments. Fractions are rounded down, since old programs compute them with `/`."""
     return Epochs(
         None if steps_per_epoch is None else whole_number("steps_per_epoch", steps_per_epoch, round_down=True),
         whole_number("starting_epoch", starting_epoch, round_down=True),
@@ -46,7 +46,7 @@ class TrainLoop:
         self.epoch_num = self.global_step = 0
         self.local_step = -1
         self.stop_request: StopTraining | None = None
-        #: The last step's, averaged over this process's towers, where the trainer has a cost.
+        #: The last step's cost, averaged over this process's towers. None if the trainer has no cost.
         self.last_cost: float | None = None
         self._steps_in_epoch = 0
         # The round under way, its callbacks, and how many of them have been called.
@@ -106,7 +106,7 @@ class TrainLoop:
         }
 
     def seek(self, position: Position, step_scale: Fraction) -> None:
-        """`step_scale` is how many of the position's steps one step is worth now."""
+        """Go to a stored position. `step_scale` is how many of that run's steps one step is worth now."""
         self.epoch_num, self.global_step = position["epoch_num"], position["global_step"]
         self._steps_in_epoch, self._round = math.ceil(position["steps_in_epoch"] / step_scale), position["round"]
         self.local_step = self._steps_in_epoch - 1
@@ -116,7 +116,7 @@ class TrainLoop:
         self._called = 0
 
     def count_steps(self, count: int) -> None:
-        """Called as soon as steps have changed the variables. Callbacks hear only of the last."""
+        """Called as soon as steps have changed the variables. `trigger_step` then runs once, for the last of them."""
         self.global_step += count
         self._steps_in_epoch += count
         self.local_step = self._steps_in_epoch - 1

@@ -49,7 +49,7 @@ class PostMortem:
         return [variable for variable in known if variable.op in needed]
 
     def _read(self) -> dict[str, Any]:
-        """A replica has its original's name, and is left out."""
+        """The values of the variables that the costs need, by name. Replicas are left out in favour of originals."""
         original = self._step.replicas.original_name
         return self._runner.session.run({original(one): one for one in reversed(self._variables)})
 
@@ -57,12 +57,12 @@ class PostMortem:
         sizes = {self._step.replicas.original_name(one): one for one in self._variables}.values()
         if sum((one.shape.num_elements() or 0) * one.dtype.size for one in sizes) <= _MOST_BYTES_COPIED:
             values = self._read()
-            # Before the first step, weights that are not finite were loaded so, and are themselves the cause.
+            # Weights that are not finite before the first step were loaded that way. They are the cause, so keep them.
             if all(map(_is_finite, values.values())) or not self._runner.consumed():
                 self._copies, self._copied_at = {name: np.array(one) for name, one in values.items()}, global_step
 
     def explain(self, costs: Sequence[Any], step: int, earlier_cost: float | None) -> str:
-        """For the step that has just given `costs`."""
+        """Say why the step that has just given `costs` has one that is not finite."""
         broken = [cost for cost, value in zip(self._step.costs, costs, strict=True) if not np.isfinite(float(value))]
         batches, earlier = self._runner.consumed(), self._runner.consumed(1)
         try:
@@ -110,7 +110,7 @@ class PostMortem:
 
 
 def _find_first(session: Any, ends: list[tf.Tensor], batches: list[Consumed], step: int, caveat: str) -> str | None:
-    """Follow the first of `ends` that is not finite back to where that began. A mask's -inf leads nowhere."""
+    """Trace the first of `ends` that is not finite back to its origin. A harmless -inf, as in a mask, is ignored."""
     feeds = {tensor: array for one in batches for tensor, array in zip(one.tensors, one.arrays, strict=True)}
     needed = needed_ops(ends)
     unfused = {result: original for result, original in originals().items() if result.op in needed}

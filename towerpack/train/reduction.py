@@ -70,9 +70,10 @@ class Exchange:
         return [sums[index] for index in range(len(variables))]
 
     def broadcast(self, variables: Sequence[tf.Variable], source: int | None) -> list[list[tf.Tensor]]:
-        """For each tower, the values that `variables` have in tower `source`, or with None in another rank.
+        """For each tower, the values that `variables` have in this rank's tower `source`.
 
-        In that rank they are the source's own copies; in the others, only their shapes and dtypes count.
+        The sending rank passes that tower's own copies. The other ranks pass `source=None`, and only the shapes and
+        dtypes of their `variables` matter.
         """
         if not self._packs:
             return [[variable.read_value() for variable in variables]] * len(self.devices)
@@ -89,7 +90,7 @@ class Exchange:
         return [[found[index] for index in range(len(variables))] for found in values]
 
     def _add(self, gradients: Sequence[Gradient | None], scale: float, turn: int) -> list[Gradient]:
-        """The sum, made on one device. `turn` spreads that work."""
+        """The sum, made on one device. `turn` chooses which, so that the work is spread over them."""
         devices = self.devices
         if self._mode == "hierarchical":
             partial_sums: list[Gradient | None] = []
@@ -121,8 +122,8 @@ class Exchange:
             "instance_key": next(_instance_keys),
             "communication_hint": "nccl" if self._on_gpus else "ring",
         }
-        # NCCL needs every GPU to start the buckets in the same order. TensorFlow sees to that within a process, where
-        # a bucket that waited for the one before would no longer overlap the backward pass.
+        # NCCL needs every GPU to start the buckets in the same order. Within one process TensorFlow ensures that, so
+        # only ranks chain their buckets: a bucket that waits for the one before no longer overlaps the backward pass.
         earlier = self._last_collectives if self.ranks > 1 else []
         parts = []
         for device, (make, arguments) in zip(self.devices, calls, strict=True):
@@ -131,7 +132,7 @@ class Exchange:
         self._last_collectives = [part.op for part in parts]
         if len(parts) == 1:
             return parts
-        # Without these edges, a fetch from one tower would wait for partners that nothing runs.
+        # Make each tower's result run every local tower's part; a fetch from just one would otherwise hang.
         with tf.device(self.devices[0]):
             all_parts = tf.group(parts)
         results = []

@@ -26,7 +26,7 @@ class EqualReplicas:
     """The replicas that always equal their originals. On one device the originals can serve every tower."""
 
     originals: dict[str, tf.Variable] = field(default_factory=dict)  # by the replica's name
-    updates: set[tf.Operation] = field(default_factory=set)  # the replicas' optimizers
+    updates: set[tf.Operation] = field(default_factory=set)  # the update ops of the replicas' optimizers
 
 
 class Replicas:
@@ -89,7 +89,7 @@ class Replicas:
         self.add(context.index, pairs)
 
     def complete(self, tower: int, originals: Sequence[tf.Variable]) -> list[tf.Variable]:
-        """The tower's copy of each variable. Those that it lacks are made, so that all towers update alike."""
+        """The tower's copy of each variable. Missing copies are made, so that all towers update alike."""
         made = [
             (original, _copy_of(original, f"tower{tower}/{original.op.name}"))
             for original in originals
@@ -99,14 +99,17 @@ class Replicas:
         return [self.copy_in(tower, original) for original in originals]
 
     def follow(self, step: tf.Operation, kept_equal: Iterable[tf.Variable] = ()) -> tf.Operation:
-        """`step`, with the replicas following their originals in whatever else it changes, such as statistics."""
+        """`step`, followed by copies to the replicas of what it writes outside `kept_equal`, such as statistics."""
         written = variable_writers(needed_ops([step]))
         skipped = {variable.op.name for variable in kept_equal}
         changed = {self._original_names.get(name, name) for name in written} & self._copies.keys()
         return self.copy_after([step], changed - skipped) or step
 
     def copy_after(self, ops: Sequence[tf.Operation], changed: set[str]) -> tf.Operation | None:
-        """`ops` run in every step. Copy the variables whose replicas they read, and let the other `changed` lag."""
+        """An op that runs after `ops` in every step, and refreshes the outdated replicas that `ops` read.
+
+        None if there are none. Other replicas of the `changed` variables lag until a call needs them.
+        """
         names = self._read_by(ops, needed_ops(ops), self._lagging | changed)
         self._lagging |= changed - names
         if not names:
@@ -124,7 +127,7 @@ class Replicas:
 
     def sync(self, session: tf.compat.v1.Session, names: Iterable[str] | None = None) -> None:
         """Give the replicas of the named variables, or of all, their originals' values."""
-        # All are made at once, since the graph may be finalized later, and each addition makes the session read it.
+        # Build all copy ops at once: the graph may be finalized later, and each addition makes the session reread it.
         self._copy_ops = self._copy_ops or {name: self._copy_op([name]) for name in self._copies}
         if names := frozenset(self._copies if names is None else names):
             if (session, names) not in self._syncs:
@@ -142,7 +145,7 @@ class Replicas:
 
 
 def assign(replica: tf.Variable, value: tf.Tensor) -> Any:
-    if replica.op.type == "VarHandleOp":  # `assign` would add three ops, and take five times as long to build
+    if replica.op.type == "VarHandleOp":  # `Variable.assign` adds three ops, and builds five times as slowly
         return tf.raw_ops.AssignVariableOp(resource=replica.handle, value=value)
     return tf.compat.v1.assign(replica, value)
 

@@ -65,7 +65,7 @@ class Run:
         self._workers = CallbackWorkers(team, self._resources.callback)
         self.sources: list[InputSource] = []
         self.threads = Threads()
-        #: The variables that callbacks have written, for whoever wants to know; it may be cleared.
+        #: The names of the variables that callbacks have written. A cluster clears it once it has shared their values.
         self.written: set[str] = set()
         #: How many of the checkpoint's steps one step is worth, after a change of batch or towers.
         self.step_scale = Fraction(1)
@@ -105,7 +105,7 @@ class Run:
                 self.start.start_input(index, source)
 
     def refuse_other_start(self, seed: int | None, resume: bool) -> None:
-        """For arguments that come when the run is open, which must not be ignored in silence."""
+        """Raise if `seed` or `resume` differ from what the run was opened with, since they could only be ignored."""
         if seed not in (None, self._asked[0], self.start.seed) or (resume and not self._asked[1]):
             raise RuntimeError(
                 f"seed={seed} and resume={resume} come too late, since the run has begun; give them to the "
@@ -113,7 +113,7 @@ class Run:
             )
 
     def start_workers(self, callbacks: Sequence[Callback], sources: Sequence[InputSource]) -> None:
-        """Take up those callbacks and training inputs that the run has not met yet, such as those made in building."""
+        """Start the callbacks' workers and the training inputs that are new to the run, as building may add some."""
         self.folders.lock(callbacks)
         self._workers.start(callbacks, self.start.seed)
         for source in sources:
@@ -207,14 +207,14 @@ class Run:
         if state:
             self.step_scale = self.start.step_scale(self._conditions())
             loop.seek(state["position"], self.step_scale)
-            # A saver of only some collections has left it out.
+            # A saver of only some collections may have left the global step out of the checkpoint.
             assign_value(self._session, get_global_step_var(), loop.global_step)
         logger.info(f"Seed {self.start.seed}; {loop.steps_per_epoch} steps in an epoch.")
         if checkpoint is not None:
             logger.info(f"Resuming from {checkpoint.prefix}: epoch {loop.starting_epoch}, step {loop.global_step}.")
 
     def _start_queue_runners(self) -> None:
-        """TensorFlow 1's input pipelines wait for ever without them."""
+        """Start the queue runners, without which TensorFlow 1's input pipelines wait for ever."""
         if self._session.graph.get_collection(tf.compat.v1.GraphKeys.QUEUE_RUNNERS):
             coordinator = tf.train.Coordinator()
             tf.compat.v1.train.start_queue_runners(self._session, coordinator)
@@ -222,7 +222,7 @@ class Run:
             self._resources.callback(coordinator.request_stop)
 
     def train(self, stepper: Stepper) -> None:
-        """Begin the callbacks, run the loop and end them. A signal is raised only after that, and after a save."""
+        """Begin the callbacks, run the loop and end them. A signal's exception comes only after a save and all that."""
         with catching_signals():
             with self.folders.uploading():
                 try:
@@ -247,7 +247,8 @@ class Run:
             callbacks.save_state()  # state that cannot be stored should fail now, not after an epoch
         else:
             saved, state["callbacks"] = state["callbacks"], {}  # not kept, since it may hold a replay memory
-            # The unbroken run did not call the opening hooks here, so whatever they report or change is undone.
+            # An uninterrupted run would not call `before_train` or `before_epoch` here, so undo what they report or
+            # change.
             callbacks.load_state(copy_state(saved))
             with callbacks.trainer.monitors.muting():
                 callbacks.before_train(call)
@@ -306,7 +307,7 @@ class Run:
         saver.trigger()
 
     def awaits_a_first_report(self) -> bool:
-        """Whether a wrapper has yet to let its callback run, whose scalars may therefore still come."""
+        """Whether a wrapped callback, as in PeriodicTrigger, has not run yet, so that its scalars may still come."""
         return self._callbacks.awaits_a_first_report()
 
     def state(self) -> RunState:

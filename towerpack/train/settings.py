@@ -13,7 +13,7 @@ from towerpack.tfutils.optimizer import optimizer_name, unwrapped
 from towerpack.utils.hparams import HParams, flatten
 import tensorflow as tf
 
-# From the words of a checkpoint's conditions.
+# The names under which a checkpoint's conditions are recorded as hyper-parameters.
 _SHORT_NAMES = {
     "trainer": "trainer",
     "number of towers": "towers",
@@ -32,7 +32,7 @@ class Settings:
 
     @cached_property
     def _rate(self) -> Any:
-        """First asked for while the graph can still grow."""
+        """The optimizer's learning rate. Reading it may build ops, so it is first read before the session exists."""
         try:
             return self.optimizer and learning_rate_of(unwrapped(self.optimizer))
         except TypeError:  # a user's own optimizer may keep a function of the step there
@@ -49,7 +49,7 @@ class Settings:
         return rate if reads and not does_more else None
 
     def record(self, conditions: Mapping[str, Any], first_values: Mapping[str, str], **others: Any) -> HParams:
-        """A name of the user's replaces one of towerpack's."""
+        """The hyper-parameters to record. The user's `hparams` override towerpack's of the same name."""
         rate = self._rate
         if isinstance(rate, tf.Variable):
             rate = float(first_values[rate.op.name]) if rate.op.name in first_values else None
@@ -64,7 +64,7 @@ class Settings:
 
 
 def _acts(op: tf.Operation) -> bool:
-    """Schedules are often a `tf.cond`, which counts as stateful for reading the step."""
+    """Whether `op` has side effects. A schedule's `tf.cond` is marked stateful only because it reads the step."""
     return op.op_def.is_stateful and op.type not in ("If", "Case", "Assert")
 
 

@@ -1,7 +1,8 @@
 """Keeping each variable's optimizer state on one tower, which updates that variable and sends it to the others.
 
-Each process applies the optimizer once, so wrappers see every gradient and the state keeps its usual names. In place
-of another rank's variable the real optimizer gets a tiny stand-in, and so makes the same state, only tiny.
+Each process applies the optimizer once, so wrappers see every gradient and the state keeps its usual names. For a
+variable that another rank owns, the innermost optimizer gets a one-element stand-in. It then makes state of the same
+names, which takes almost no memory.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -32,13 +33,16 @@ def choose_owners(sizes: Mapping[str, int], towers: int) -> dict[str, int]:
 
 
 class ShardedUpdate:
-    """The update of `variables`. Towers are counted over all ranks. What has no owner, each first tower updates."""
+    """The update of `variables`. Owners are numbered over the towers of all ranks.
+
+    A variable that has no owner is updated by every rank's first tower.
+    """
 
     def __init__(
         self, variables: Sequence[tf.Variable], replicas: Replicas, exchange: Exchange, by_the_model: Collection[str]
     ):
         self._variables, self._exchange = variables, exchange
-        #: Those that have an owner, and that the update leaves equal in all towers.
+        #: The variables that have an owner. The update leaves them equal in all towers.
         self.sharded = [one for one in variables if _can_be_sharded(one) and one.op.name not in by_the_model]
         sizes = {one.op.name: one.shape.num_elements() * one.dtype.size for one in self.sharded}
         self._owners = choose_owners(sizes, exchange.ranks * len(exchange.devices))
@@ -69,7 +73,8 @@ class ShardedUpdate:
                 f"a wrapper of the optimizer writes {list_names(lost, 3)}, which with shard_optimizer=True another "
                 "tower updates; give those variables a constraint= instead, or use shard_optimizer=False"
             )
-        # Ranks may round a global norm differently, so they take the chief's value of what each has updated.
+        # Every rank updates the variables that have no owner, but may round a global norm differently. So all take the
+        # chief's values of those.
         senders = self._owners if self._exchange.ranks == 1 else dict.fromkeys(self._copies[0], 0) | self._owners
         with tf.name_scope("send_weights"), tf.control_dependencies([update]):
             sent = [
@@ -109,7 +114,7 @@ class ShardedUpdate:
         return tf.fill(shape, tf.cast(norm, dtype)), stand_in
 
     def _create_state(self, create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
-        """Under the name that it has without sharding. State that is named after a variable goes to its owner."""
+        """Make optimizer state under its unsharded name. State named after a variable goes to that one's owner."""
         if kwargs.get("collections") == []:  # a stand-in
             return create(**kwargs)
         name = without_replica_prefix(kwargs.get("name") or "")
@@ -138,7 +143,10 @@ class ShardedUpdate:
 
 
 def _can_be_sharded(variable: tf.Variable) -> bool:
-    """Its state, also if that is summed over an axis, must be larger than a stand-in's: ranks tell them by that."""
+    """Whether the variable's state would be larger than a stand-in's, even state that is summed over an axis.
+
+    Ranks find the owner of each piece of state by comparing its sizes.
+    """
     shape, is_stored_with_others = variable.shape, "/part_" in variable.op.name
     if not shape.rank or not shape.is_fully_defined() or is_stored_with_others:
         return False
@@ -146,7 +154,10 @@ def _can_be_sharded(variable: tf.Variable) -> bool:
 
 
 class _Redirected(Optimizer):
-    """Takes the real optimizer's place, and changes each pair on its way there. Like it, it is no ProxyOptimizer."""
+    """Takes the innermost optimizer's place, and passes each (gradient, variable) through `redirect` on to it.
+
+    It is not a ProxyOptimizer, so that wrappers treat it as the real optimizer.
+    """
 
     def __init__(self, opt: Optimizer, redirect: Callable[[Any, tf.Variable], tuple[Any, tf.Variable]]):
         super().__init__(False, opt.get_name())

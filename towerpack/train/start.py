@@ -17,7 +17,10 @@ _GLOBAL_BATCH = ("number of towers", "number of processes", "batch size")
 
 
 class Start:
-    """Continues the fullest checkpoint in `folders`. Only the chief is given some; the others follow it."""
+    """Continues the checkpoint in `folders` that omits fewest variables, and the newest of those.
+
+    Only the chief is given folders. The other ranks call `follow_chief`.
+    """
 
     def __init__(self, folders: Sequence[CheckpointFolder], seed: int | None, team: Team):
         self._team = team
@@ -56,7 +59,7 @@ class Start:
 
     @property
     def own_seed(self) -> int:
-        """For what must differ between ranks, such as dropout."""
+        """This rank's seed, for what must differ between ranks, such as dropout."""
         return derive_seed(self.seed, "rank", self._team.rank) if self._team.rank else self.seed
 
     def follow_chief(self) -> None:
@@ -89,7 +92,7 @@ class Start:
             logger.warning(f"The run carries on, but is no longer exact: {'; '.join(reasons)}.")
 
     def step_scale(self, conditions: Mapping[str, Any]) -> Fraction:
-        """How many of the checkpoint's steps one step is worth now. 1 unless another batch has changed the epoch."""
+        """How many of the checkpoint's steps one step is worth now: 1 unless the global batch size has changed."""
         before, steps = self.state["conditions"] if self.state else {}, "number of steps in an epoch"
         if all(before.get(name, conditions[name]) == conditions[name] for name in _GLOBAL_BATCH):
             return Fraction(1)
@@ -97,7 +100,7 @@ class Start:
 
 
 def finished_epochs(checkpoint: Checkpoint, steps_per_epoch: int) -> int:
-    """For a checkpoint without state: what the folder's history says, or else what the step count does."""
+    """The epochs that a checkpoint without state has finished: from stat.json if it says, else from the step."""
     try:
         rows = read_stats(checkpoint.prefix.parent)
     except FileNotFoundError:

@@ -26,7 +26,7 @@ _STEPS_BETWEEN_COPIES = 1000  # of the weights, for a post-mortem
 
 
 class Stepper:
-    """Calls the trainer's `run_step`, and serves it as `trainer.hooked_sess`."""
+    """Takes steps by calling the trainer's `run_step`. It is also the `trainer.hooked_sess` that `run_step` uses."""
 
     def __init__(self, step: BuiltStep, watcher: SessionWatcher, callbacks: CallbackSet, team: Team, loop: TrainLoop):
         self._step, self._watcher, self._team, self._loop = step, watcher, team, loop
@@ -48,7 +48,7 @@ class Stepper:
                 self._loop.count_steps(1)
         finally:
             self._awaits_first_call = False
-            # Nobody knows which call of a custom step is its last, so the variable is set in a call of its own.
+            # It is unknown which call of a custom step is its last, so `global_step` is set in a call of its own.
             self._set_global_step(np.array(self._loop.global_step, self._global_step.dtype.as_numpy_dtype))
 
     @functools.cached_property
@@ -84,9 +84,9 @@ class PlainStepper(Stepper):
     """Runs the step's targets in one session call."""
 
     _warned_in_epoch = 0
-    _next_copy = 0  # the number of steps after which the weights are next copied
-    _high_cost = 0.0  # the last that was over twice all before it
-    _finding = ""  # of the run's one post-mortem
+    _next_copy = 0  # the global step at which the weights are next copied, for a post-mortem
+    _high_cost = 0.0  # the record cost, which only a cost over twice as large replaces
+    _finding = ""  # what the run's one post-mortem found
 
     @functools.cached_property
     def _post_mortem(self) -> PostMortem:
@@ -121,7 +121,7 @@ class PlainStepper(Stepper):
         loop.count_steps(1)
         cost = sum(map(float, costs))
         finding = "" if math.isfinite(cost) else self._warn_of_cost(costs)
-        if abs(cost) > 2 * self._high_cost:  # if the run is diverging, only these very weights will show where
+        if abs(cost) > 2 * self._high_cost:  # the run may be diverging, and a post-mortem would need recent weights
             self._next_copy, self._high_cost = 0 if self._high_cost else self._next_copy, abs(cost)
         loop.last_cost = cost / len(costs) if costs else None
         try:
@@ -132,7 +132,10 @@ class PlainStepper(Stepper):
             raise
 
     def _warn_of_cost(self, costs: list[Any]) -> str:
-        """Once an epoch; the first time with the cause, which it returns. A compiled step comes here too."""
+        """Warn of a cost that is not finite, once an epoch. The first warning has the cause, which is returned.
+
+        A compiled step with such a cost is undone and run again as a plain one, so it gets here too.
+        """
         loop, finding = self._loop, ""
         if not self._finding:
             finding = self._finding = self._post_mortem.explain(costs, loop.global_step, loop.last_cost)

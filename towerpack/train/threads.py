@@ -1,4 +1,4 @@
-"""How many threads a step gets. A tiny one is faster with one, which is decided from the graph so that it repeats."""
+"""How many threads a step gets. A tiny step is faster with one; the graph decides, not timing, so runs repeat."""
 
 import math
 from dataclasses import dataclass
@@ -50,12 +50,12 @@ def _work(op: tf.Operation, batch: int) -> float:
         if shape.rank is None or None in shape.as_list()[1:]:
             return math.inf
     if "MatMul" in op.type:
-        # (m, k) by (k, n) gives (m, n), and the three sizes multiply to (m * k * n) squared.
+        # The work is m * k * n. The tensors have m * k, k * n and m * n elements, whose product is its square.
         return math.sqrt(math.prod(_elements(tensor, batch) for tensor in (*op.inputs, *op.outputs)))
     return _ELEMENTWISE_COST * max((_elements(tensor, batch) for tensor in op.outputs), default=0)
 
 
 def _elements(tensor: tf.Tensor, batch: int) -> int:
-    """Gradients often have no static shape, but they are as large as tensors that do."""
+    """The tensor's size, or 1 if unknown. That is common for gradients, but a forward tensor is then as large."""
     sizes = [] if tensor.shape.rank is None else tensor.shape.as_list()
     return math.prod(size for size in sizes if size is not None) * (batch if None in sizes else 1)

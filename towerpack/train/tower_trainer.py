@@ -127,7 +127,7 @@ class SingleCostTrainer(TowerTrainer):
 
         @functools.cache
         def get_optimizer() -> Any:
-            # It is first needed inside the main tower, but belongs to none.
+            # The optimizer is first needed inside the main tower, but must not get that tower's name scope or device.
             with self.graph.name_scope(None), tf.device(None), making_optimizers():
                 optimizer = check_optimizer(adapt_optimizer(get_opt_fn()), self.tower_func.owner)
             settings_of(self.graph).optimizer = optimizer

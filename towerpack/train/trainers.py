@@ -62,7 +62,7 @@ class MultiTowerTrainer(SingleCostTrainer):
         self.devices = tower_ids(gpus)
 
     def _setup_graph(self, input: InputSource, get_cost_fn: TowerFunc, get_opt_fn: Callable[[], Any]) -> None:
-        warn_of_unseen_gpus()  # which may be why the next line fails
+        warn_of_unseen_gpus()  # unseen GPUs may be why the next line fails
         devices = tower_devices(self.devices)
         kind = "" if count_gpus() else "No GPU was found, so logical CPU devices stand in. "
         logger.info(f"{kind}Training on {len(devices)} tower{'s' * (len(devices) > 1)}: {', '.join(devices)}.")
@@ -142,7 +142,7 @@ class SyncMultiGPUTrainerReplicated(MultiTowerTrainer):
             update, slots = _apply_noting_slots(optimizer, [sums[0] for sums in reduced], variables, ready)
         if clones and not updates_every_copy_alike(optimizer, needed_ops([update]) - needed_ops([ready])):
             logger.info("The optimizer may treat towers differently, so the first updates and the others copy it.")
-            # Another rank's collective finishes only if it runs here too, whichever sums the optimizer uses.
+            # Run every sum, even one that the optimizer ignores: another rank's collective waits for this rank's part.
             every_sum = [getattr(sums[0], "values", sums[0]) for sums in reduced]
             return self._replicas.follow(with_update_ops([update, tf.group(every_sum)]))
         updates = [update]

@@ -17,23 +17,24 @@ from towerpack.train.built_step import BuiltStep
 
 
 class SessionWatcher:
-    """Takes over parts of one session object, for things that its callers would get silently wrong.
+    """Hooks into one session object, to do what its callers would otherwise silently get wrong.
 
-    A replicated variable that is written, by any route, is copied before its replicas are next used; one that the
-    step writes but does not read, before a call that reads them. The names of all variables that are written other
-    than by the step go into `written`. In the watcher's block, a `run` that needs the inputs is fed the next batch.
+    When any call writes a replicated variable, its replicas are refreshed before their next use. Replicas that the step
+    leaves outdated, because it never reads them, are refreshed before a call that does. The names of all variables that
+    are written outside the step go into `written`. Within the watcher's `with` block, a `session.run` that needs the
+    inputs is fed the next batch.
     """
 
     def __init__(self, runner: StepRunner, step: BuiltStep, written: set[str]):
         self.runner, self._step, self._written = runner, step, written
         self._graph, self._plain_run = runner.session.graph, runner.session.run
         self._replicated, self._global_step = frozenset(step.replicas.names()), get_global_step_var().op.name
-        # These keep the replicas equal themselves.
+        # A call that runs either whole list of ops is a step, which keeps the replicas equal by itself.
         train_op = [] if step.train_op is None else flatten(step.train_op)
         self._whole_steps = [step.targets, [self._graph.as_graph_element(getattr(one, "op", one)) for one in train_op]]
         self._supplies: dict[Any, list[Any]] = {}
         self._stale: set[str] = set()
-        #: Told the names that go into `written`, in the thread that writes them.
+        #: Called with the names that go into `written`, in the thread that wrote the variables.
         self.on_write: Callable[[set[str]], None] = lambda names: None
         watch_calls(runner.session, functools.lru_cache(256)(self._watch_for))
 

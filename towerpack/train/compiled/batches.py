@@ -20,9 +20,9 @@ def shapes_of(arrays: Sequence[np.ndarray]) -> Shapes:
 
 
 class CompiledShapes:
-    """The first shapes are compiled, and a few later ones that come many times in a row. The others run plain.
+    """Which batch shapes are compiled: the first, and a few later ones that come many times in a row.
 
-    Compiled and plain steps round differently, so checkpoints hold this.
+    The others take plain steps. Compiled and plain steps round differently, so checkpoints store this state.
     """
 
     def __init__(self, state: Any = None):
@@ -31,7 +31,7 @@ class CompiledShapes:
         self._newcomer, self._streak = _as_shapes(state["newcomer"]), int(state["streak"])
 
     def admit(self, shapes: Shapes) -> bool:
-        """Note a step with these shapes, and say whether it is compiled. For compiled shapes it may be repeated."""
+        """Note a step with these shapes, and say whether it is compiled. If it is, asking again changes nothing."""
         self._streak = self._streak + 1 if shapes == self._newcomer else 1
         self._newcomer = shapes
         has_settled = self._streak >= _STEPS_TO_SETTLE and len(self._shapes) < _MOST_SHAPES

@@ -23,9 +23,10 @@ import tensorflow as tf
 
 _NO_INPUTS = Supply((), lambda: None, list, peek=lambda calls: [[]])
 _SLOW_ON_CPU = re.compile(r".*Conv[23]D.*|Depthwise.*|(Max|Avg)Pool.*|Resize.*|CropAnd.*|LRN|TopK.*|.*FFT.*")
-# Weights and optimizer slots together. With more, the update outweighs the rest, and XLA's is slower.
+# The most elements that a step may write, in weights and optimizer slots together. With more, the update outweighs the
+# rest of the step, and XLA's update is slower than TensorFlow's.
 _MOST_WRITTEN = 1_000_000
-_MOST_WRITTEN_WITH_ATTENTION = 4_000_000  # which uses each weight once for every token
+_MOST_WRITTEN_WITH_ATTENTION = 4_000_000  # attention uses each weight once for every token, so the update weighs less
 _ATTENTION = re.compile(r"BatchMatMul.*|Einsum")
 # A rough model of a plain step, which only has to tell short runs from long ones.
 _SECONDS_PER_OP, _SECONDS_PER_ELEMENT, _ASSUMED_BATCH = 2e-6, 1e-9, 32
@@ -120,7 +121,7 @@ def _refuse_without_gain(step: StepGraph, supply: Supply) -> None:
 
 
 def plain_steps_first(step: StepGraph, steps_per_epoch: int) -> int:
-    """How many steps to take before compiling, so that a very short run is spared those seconds."""
+    """How many plain steps to take before compiling, so that a very short run does not pay for the compilation."""
     batch = build_context(step.graph).batch_size or _ASSUMED_BATCH
     shapes = [tensor.shape.as_list() for op in step.ops for tensor in op.outputs if tensor.shape.rank]
     elements = sum(math.prod(filter(None, shape)) * (batch if None in shape else 1) for shape in shapes)

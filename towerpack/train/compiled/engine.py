@@ -23,7 +23,7 @@ _COMPILE_ERRORS = (tf.errors.OpError, TypeError, ValueError)  # the last two com
 
 
 class Engine:
-    """Builds nothing until its first step, and takes none once XLA has refused one."""
+    """Takes compiled steps. It compiles at its first step, and takes no more once XLA has refused to compile."""
 
     def __init__(
         self, step: StepGraph, supply: Supply, runner: StepRunner, replicated: Collection[str], state: JitState
@@ -64,7 +64,7 @@ class Engine:
         done = self._program.run(len(steps), filled, table)
         seconds = (time.perf_counter() - began) / len(steps)
         self._steps_in_time = max(int(_LONGEST_CALL / max(seconds, _LONGEST_CALL / MOST_STEPS)), 1)
-        if 0 < done < len(steps):  # the call was undone, so its sound steps are taken again
+        if 0 < done < len(steps):  # a failed step undid the whole call, so the steps before it are taken again
             self._program.run(done, filled, table)
         for _ in range(done):
             supply.take()
@@ -86,7 +86,8 @@ class Engine:
         try:
             with reopened(graph), graph.as_default(), graph.name_scope("compiled_step/"), without_numerics_checks():
                 self._program = self._program or Program(self._step, self.scheduled, self._runner)
-            self._program.run(0, stacks.filled([arrays]), self.scheduled.unchanged)  # so a failure is not the data's
+            # A call of zero steps only compiles, so an error here cannot come from the data.
+            self._program.run(0, stacks.filled([arrays]), self.scheduled.unchanged)
         except _COMPILE_ERRORS as error:
             self._has_failed = True
             problem = getattr(error, "message", str(error)).strip().partition("\nThe op is created at")[0]

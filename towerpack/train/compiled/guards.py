@@ -1,4 +1,4 @@
-"""The checks that XLA leaves out, users' and TensorFlow's own, as conditions for a compiled step to evaluate."""
+"""XLA drops users' assertions and the checks in TensorFlow's kernels. A compiled step evaluates these instead."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ def guard(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tf.Tensor | None:
     """A scalar that is false where `op`'s own kernel would refuse `inputs`, or XLA would treat them otherwise."""
     if is_assertion(op):
         return tf.reduce_all(inputs[0] if inputs[0].dtype == tf.bool else tf.math.is_finite(inputs[0]))
-    if op.type in ("Max", "Min") and inputs[0].dtype.is_floating:  # XLA passes over a NaN
+    if op.type in ("Max", "Min") and inputs[0].dtype.is_floating:  # XLA ignores a NaN here
         return ~tf.reduce_any(tf.math.is_nan(inputs[0]))
     if op.type == "SoftmaxCrossEntropyWithLogits":  # XLA ignores an infinite logit whose label is 0
         return tf.reduce_all(tf.math.is_finite(inputs[0]))

@@ -19,7 +19,10 @@ def compiled_inputs(op: tf.Operation) -> list[tf.Tensor]:
 
 
 def ops_to_compile(ends: Iterable[tf.Operation], left_out: Iterable[tf.Operation]) -> list[tf.Operation]:
-    """As a plain step runs them, near enough: a read that waits for nothing precedes a write that needs the batch."""
+    """The ops that `ends` need, sorted by depth, which is close to the order in which a plain step runs them.
+
+    So a read that depends on nothing comes before a write that needs the batch.
+    """
     skipped, needed, pending = set(left_out), set(), list(ends)
     while pending:
         op = pending.pop()

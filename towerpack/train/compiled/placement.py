@@ -27,7 +27,11 @@ def _device_of(op: tf.Operation) -> str:
 
 
 class Placement:
-    """Where a compiled step finds each variable: in place, in the original of a replica, or in a stand-in."""
+    """Which variable a compiled step uses for each of the graph's.
+
+    A replica that always equals its original is replaced by that original. A variable on another device is replaced by
+    a stand-in on the step's device, which is copied to before each call and back after it.
+    """
 
     def __init__(self, step: StepGraph):
         self.device, self._step = choose_device(step), step

@@ -39,7 +39,10 @@ class Program:
         self.last_cost: float | None = None
 
     def run(self, count: int, stacks: Sequence[np.ndarray], table: np.ndarray) -> int:
-        """Take `count` steps, on the first rows of `table` and of an array for each input. Returns the sound ones."""
+        """Take `count` steps, on the first rows of `table` and of each input's stack.
+
+        Returns how many steps succeeded. If that is fewer than `count`, the whole call was undone.
+        """
         done, cost = self._call(np.array(count, np.int32), table, *stacks)
         self.last_cost = float(cost) if self._step.costs else None
         return int(done)
@@ -72,7 +75,10 @@ class Program:
         return is_sound, tf.reduce_mean([tf.cast(cost, tf.float32) for cost in costs])
 
     def _copy_ops(self, ops: Sequence[tf.Operation], given: Iterable[Any], conditions: list[Any]) -> dict[str, Any]:
-        """Each tensor's copy, from (tensor, copy) pairs. `tf.function` keeps each variable's ops in this order."""
+        """Copy `ops`, starting from the (tensor, copy) pairs in `given`. Returns the copies by tensor name.
+
+        Each op's guard is added to `conditions`. `tf.function` runs each variable's ops in the order of `ops`.
+        """
         tensors = {tensor.name: copied for tensor, copied in given}
         for op in ops:
             arguments = [tensors[tensor.name] for tensor in compiled_inputs(op)]

@@ -18,14 +18,17 @@ def is_redrawn(op: tf.Operation) -> bool:
 
 
 def draw_inputs(op: tf.Operation) -> list[tf.Tensor]:
-    """The shape, and either the seed or the key and the counter. XLA makes those two wrongly from most seeds."""
+    """The shape, and the seed if known, else the key and counter. XLA derives those two wrongly from most seeds."""
     shape, key, counter, _ = op.inputs
     is_seeded = key.op.type == "StatelessRandomGetKeyCounter" and counter.op is key.op
     return [shape, key.op.inputs[0]] if is_seeded else [shape, key, counter]
 
 
 def redraw(op: tf.Operation, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
-    """`inputs` stand for `draw_inputs`. XLA makes a float from a draw's high bits, and TensorFlow from its low ones."""
+    """Repeat the draw of `op` under XLA, from the copies of its `draw_inputs`.
+
+    Floats are made from the bits here, since XLA would use a draw's high bits and TensorFlow uses its low ones.
+    """
     shape, *state = inputs
     bits = _bits(shape, *(_key_and_counter(*state) if len(state) == 1 else state))
     return bits if op.type == _BITS else tf.bitcast(bits & 0x7FFFFF | 0x3F800000, tf.float32) - 1

@@ -1,4 +1,4 @@
-"""Schedules that set a variable at every step, such as a cosine. A group of steps takes their values along."""
+"""Schedules that set a variable at every step, such as a cosine. A group of steps is fed their values as a table."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -20,7 +20,10 @@ class Schedule(NamedTuple):
 
 
 class ScheduledVariables:
-    """The float scalars that a step only reads. Each gets a column, scheduled or not, so no bit depends on that."""
+    """The float scalars that a step only reads, each of which has a column in the table of scheduled values.
+
+    Unscheduled ones have a column too, so that adding a schedule does not change the compiled code or its rounding.
+    """
 
     def __init__(self, step: StepGraph, replicated: Collection[str]):
         left_out = {*step.written, *step.equal.originals, *replicated}
@@ -42,7 +45,7 @@ class ScheduledVariables:
             try:
                 rounded = np.array(values, self._dtypes[name].as_numpy_dtype)
             except (ArithmeticError, TypeError, ValueError):
-                return None  # the setter says what is wrong, at the step that has the value
+                return None  # the setter itself reports the bad value, when its step comes
         return Schedule(self.names.index(name), rounded) if rounded.ndim == 1 and np.isfinite(rounded).all() else None
 
     def table(self, schedules: Sequence[Schedule]) -> np.ndarray:

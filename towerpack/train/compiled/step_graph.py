@@ -25,7 +25,7 @@ class StepGraph:
         if obstacle := next(filter(None, map(find_obstacle, reversed(self.ops))), None):
             raise RuledOut(f"the step has {obstacle}")
         used = {tensor.name for op in self.ops for tensor in compiled_inputs(op)}
-        #: The places in `fed` of those that the ops use. By name, which is the order of the shapes in a checkpoint.
+        #: The indices in `fed` of the tensors that the ops use, sorted by name like the shapes in a checkpoint.
         self.places = [place for _, place in sorted((one.name, at) for at, one in enumerate(fed) if one.name in used)]
         self.inputs = [fed[place] for place in self.places]
         self.costs = [cost for cost in step.costs if cost.op in self.ops]

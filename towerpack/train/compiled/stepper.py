@@ -1,7 +1,7 @@
 """Which steps of a compiled run are grouped, which are taken alone, and which are plain.
 
-A step is plain if a callback that needs it asks its session call for anything. That never depends on timing, and
-grouping changes no bit, so a seed repeats a run.
+A step is plain if a callback that needs to see it adds a fetch, a feed or options to its session call. That choice
+never depends on timing, and grouping does not change any result, so the same seed gives the same run.
 """
 
 import math
@@ -83,7 +83,7 @@ class CompiledStepper(PlainStepper):
         return most, schedules
 
     def _take_watched_step(self, call: HookedCall, watching: list[Callback], idle: list[Callback]) -> None:
-        """A step that `watching` need to see, though they ask nothing of it. `idle` have not been asked."""
+        """Take one step for `watching`, which must see it but fetch nothing. `idle` are asked only if it is plain."""
         if self._take_compiled(1, []):
             self._note_lone_step(watching[0])
             self._loop.count_steps(1)
@@ -97,7 +97,7 @@ class CompiledStepper(PlainStepper):
         if done := self._engine.run(most, schedules):
             self._loop.last_cost = self._engine.last_cost
         elif not math.isfinite(self._engine.last_cost or 0):
-            self._next_copy = 0  # the step was undone, so its weights are still there
+            self._next_copy = 0  # the step was undone, so a post-mortem can still copy the weights before it
         return done
 
     def _note_lone_step(self, callback: Callback) -> None:
@@ -111,4 +111,4 @@ class CompiledStepper(PlainStepper):
 
 
 def _is_among(callback: Callback, callbacks: list[Callback]) -> bool:
-    return id(callback) in map(id, callbacks)  # a dataclass callback equals its like
+    return id(callback) in map(id, callbacks)  # by identity, since two dataclass callbacks may compare equal

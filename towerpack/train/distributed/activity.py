@@ -16,10 +16,10 @@ _FRAMES_SHOWN = 8
 
 
 class Activity:
-    """Watches the thread that makes it.
+    """Watches the thread that creates this object.
 
-    That thread stands still while every look finds it in the same call of a Python function, or in the same wait for
-    data. A session call that has its data never stands still: it is a step at work, or waits for the other ranks.
+    That thread counts as standing still while every `look` finds it in the same call of a Python function, or in the
+    same wait for data. A session call that has its data never counts: it is computing, or waiting for other ranks.
     """
 
     def __init__(self) -> None:

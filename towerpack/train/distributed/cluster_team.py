@@ -1,7 +1,8 @@
 """How ranks stay in step.
 
-They meet before each step, during validation, for a checkpoint and at the end. At a meeting each says why it came.
-The chief's checkpoint is served by all, whatever they came for; a rank that has left ends the others' loops.
+They meet, in a collective call, before each step, during validation, for a checkpoint and at the end. At a meeting each
+rank states its purpose. If the chief's is a checkpoint, all others send it their state, whatever their own purpose. A
+rank that has left its loop ends the others' loops.
 """
 
 import enum
@@ -74,12 +75,16 @@ class ClusterTeam(Team):
     def attach(
         self, values: SharedValues, written: set[str], statistics: Collection[str], own_state: Callable[[bool], Any]
     ) -> None:
-        """`written` fills with the variables that callbacks write. `own_state(in_callback)` is for a checkpoint."""
+        """Give the team what it needs at meetings, once the session exists.
+
+        The run adds to `written` the names of the variables that callbacks write. `statistics` names those that the
+        towers write. `own_state(in_callback)` gives this rank's part of a checkpoint.
+        """
         self._values, self._written, self._statistics, self._own_state = values, written, statistics, own_state
         self._relay = HistoryRelay()
 
     def runs(self, callback: Any) -> bool:
-        # A dataflow that is a callback feeds this rank, so it runs whatever it inherited.
+        # A dataflow that is also a callback feeds this rank, so it runs even if it has inherited `chief_only`.
         return self.rank == 0 or not callback.chief_only or isinstance(callback, DataFlow)
 
     def from_chief(self, value: Any) -> Any:
@@ -103,20 +108,20 @@ class ClusterTeam(Team):
         return self._relay.complete(self.messages.gather(None)[1:])
 
     def call_for_optimizer_state(self) -> bool:
-        """On the chief. False if the others have left."""
+        """On the chief: have the other ranks call `ShardedState.collect`. False if they have left."""
         if not self._has_left:
             self._roll_call(_Purpose.OPTIMIZER_STATE, False)
         return not self._has_left
 
     def leave(self) -> None:
         self._meet(_Purpose.END)
-        if self.sharded is not None:  # the chief may yet save
+        if self.sharded is not None:  # the chief may still save after the others have gone
             self.sharded.collect()
         self._has_left = True
         if self._watchdog is not None:
             self._watchdog.stop()
             self._watchdog.wait_for_readers()
-        with suppress(tf.errors.OpError):  # a quicker rank may be gone before this one hears it
+        with suppress(tf.errors.OpError):  # a quicker rank may exit before this last call returns here
             self._roll_call(_Purpose.END, False)
 
     def _roll_call(self, purpose: _Purpose, has_changes: bool) -> tuple[list[int], bool]:

@@ -34,7 +34,7 @@ class Messages:
         # TensorFlow remembers a key's shape, so each length has a key of its own.
         (flat,) = self._gather(row, np.int32(_FIRST_INSTANCE_KEY + 2 * len(row)))
         rows = flat.reshape(self._size, -1)
-        return rows[rows[:, 0].argsort(), 1:]  # it sorts by device name, which puts task 10 before task 2
+        return rows[rows[:, 0].argsort(), 1:]  # the gather orders by device name: task 10 before task 2
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's value: numbers, strings and arrays, in lists and dicts."""
@@ -44,7 +44,7 @@ class Messages:
         return [_decode(row.tobytes()[:length]) for row, length in zip(rows, lengths, strict=True)]
 
     def broadcast(self, value: Any, source: int = 0) -> Any:
-        """The value of rank `source`. The others add zeros to it."""
+        """The value of rank `source`. It travels as a sum, to which the other ranks add zeros."""
         data = _encode(value) if self._rank == source else b""
         high, low = self.gather_numbers(divmod(len(data), 1 << 30))[source].tolist()
         length = high << 30 | low

@@ -21,7 +21,7 @@ class RankGpus:
     def take(self) -> list[int]:
         """Settle the numbers and hide all other GPUs, since TensorFlow opens a context on each that it sees."""
         towers, cluster = len(self.numbers), self.cluster
-        # A rank that sees too few for its host has been dealt its own by a scheduler.
+        # If this rank sees too few GPUs for all ranks on its host, a scheduler has already given it its own.
         if not self.are_chosen and (len(numbered_gpus()) or count_gpus()) >= towers * cluster.local_size:
             self.numbers = [cluster.local_rank * towers + index for index in range(towers)]
         if numbered_gpus() and OWN_GPUS.is_on() and not show_only(self.numbers, count_gpus) and count_gpus():
@@ -33,7 +33,7 @@ class RankGpus:
         return self.numbers
 
     def refuse_shared(self, messages: Messages) -> None:
-        """NCCL would fail at the first step, and say only 'invalid usage'."""
+        """Raise if two ranks have the same GPU. NCCL would fail at the first step, and say only 'invalid usage'."""
         owners: dict[str, int] = {}
         for rank, uuids in enumerate(messages.gather(gpu_uuids(self.numbers) if count_gpus() else [])):
             for uuid in uuids:

@@ -21,8 +21,9 @@ import tensorflow as tf
 class ShardedState:
     """Every rank makes one in its default graph. Values travel one variable at a time, which bounds the memory.
 
-    `state` is what the optimizer made, under the same names on every rank. What it made for `stand_ins` is smaller than
-    the owner's, and stops being global. `call_ranks` has the others `collect`, and is False if they have left.
+    `state` holds the variables that the optimizer made, which have the same names on every rank. Those made for
+    `stand_ins` are smaller than the owner's, and are removed from the global variables. `call_ranks()` makes the other
+    ranks call `collect`, and returns False if they have left.
     """
 
     def __init__(
@@ -34,7 +35,7 @@ class ShardedState:
     ):
         self._messages, self._rank, self._call_ranks = messages, build_context().rank, call_ranks
         self._state = {variable.op.name: variable for variable in state}
-        #: The rank that holds each variable which only one does.
+        #: The owner's rank, for each variable that only one rank holds in full.
         self.owners: dict[str, int] = {}
         self._saved: dict[str, HeldElsewhere] = {}
         by_rank = messages.gather({name: one.shape.as_list() for name, one in self._state.items()})
@@ -60,11 +61,11 @@ class ShardedState:
         self._session = session
         session.run(self._initializers)
         self.hand_out()
-        for name in non_finite(session, self._checks):  # as the chief excuses its own that begin so
+        for name in non_finite(session, self._checks):  # as in VariableWriter, a variable may begin non-finite
             del self._checks[name]
 
     def hand_out(self) -> None:
-        """Send what the chief has loaded to its owners."""
+        """Send the values that the chief has loaded into its buffers to the ranks that own them."""
         is_filled = self._session.run({name: one.is_filled for name, one in self._saved.items()})
         for name in self._messages.broadcast([name for name in is_filled if is_filled[name]]):
             value = self._messages.broadcast(None if self._rank else self._session.run(self._saved[name].buffer))
@@ -73,7 +74,7 @@ class ShardedState:
         self._empty_buffers()
 
     def collect(self, *, fills_buffers: bool = True) -> None:
-        """Tell the chief what is not finite, and fill its buffers if it asks for that."""
+        """On all ranks: tell the chief which variables are not finite, and send their state if it `fills_buffers`."""
         self.hand_out()  # or what was loaded since the last step would be lost
         self.non_finite = list(chain(*self._messages.gather(non_finite(self._session, self._checks))))
         if not self._messages.broadcast(fills_buffers):
@@ -86,7 +87,7 @@ class ShardedState:
         self._warn_of_unequal_scalars()
 
     def _warn_of_unequal_scalars(self) -> None:
-        """A single number for each variable has the same shape for a stand-in, and so passes for a counter."""
+        """Warn of state with one number per variable: a stand-in's has the same shape, so no owner can be found."""
         scalars = {name: one for name, one in self._state.items() if one.shape.num_elements() == 1}
         own = self._session.run({name: one for name, one in scalars.items() if name not in self.owners})
         chiefs, *others = self._messages.gather({name: float(np.real(value).item()) for name, value in own.items()})
@@ -103,7 +104,7 @@ class ShardedState:
 
     @contextmanager
     def fetching(self) -> Iterator[None]:
-        if not self._call_ranks():  # they were collected as the ranks left
+        if not self._call_ranks():  # the buffers were filled when the ranks left
             yield
             return
         self.collect()

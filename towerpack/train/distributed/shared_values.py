@@ -13,7 +13,7 @@ import tensorflow as tf
 
 
 class SharedValues:
-    """`variables` are the model's, which all ranks have; `params` are the setters' that are not variables."""
+    """`variables` are the model's, which all ranks have; `params` are the hyper-parameters that are not variables."""
 
     def __init__(
         self,

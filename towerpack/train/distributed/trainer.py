@@ -107,7 +107,7 @@ class DistributedTrainer(SyncMultiGPUTrainerReplicated):
     ) -> tf.Operation:
         if self._ranks is None:
             return super()._update(optimizer, variables, gradients, devices)
-        # Noise that the optimizer adds must be the same on every rank, or their weights would part.
+        # Noise that the optimizer adds must be the same on every rank, or their weights would drift apart.
         run = self._run if self._run and self._run.is_open else None
         seed = derive_seed(run.start.seed, "update", run.start.step) if run else derive_seed("update")
         own_seed, self.graph.seed, built = self.graph.seed, seed % 2**31, len(self.graph.get_operations())

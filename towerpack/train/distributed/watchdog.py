@@ -31,7 +31,7 @@ class RankFailure(RuntimeError):
 
 
 class Timeouts(NamedTuple):
-    """DistributedTrainer's, in seconds."""
+    """DistributedTrainer's `timeout`, `join_timeout` and `hang_timeout`, in seconds."""
 
     answer: float
     join: float
@@ -46,7 +46,7 @@ class _Report(NamedTuple):
     failure: str | None  # why it is leaving
     signal: int | None
     has_given_up: bool
-    moves: int  # this and the next are its Activity's
+    moves: int  # `moves` and `stack` come from its Activity
     stack: str
 
 
@@ -153,7 +153,7 @@ class Watchdog:
         for thread in threading.enumerate():
             if thread.name == "watchdog":
                 thread.join(max(deadline - time.monotonic(), 0))
-        # Closing a session to a peer that is gone can take minutes; this is the one timer that still runs then.
+        # Closing a session to a peer that is gone can take minutes. Only faulthandler's timer can still force an exit.
         faulthandler.dump_traceback_later(3, exit=True, file=os.open(os.devnull, os.O_WRONLY))
 
     def _keep_reading(self, rank: int) -> None:
@@ -183,7 +183,7 @@ class Watchdog:
         )
 
     def _hear(self, rank: int, report: _Report) -> None:
-        # A rank that waits for data is not at the meeting where the others pass a signal on.
+        # A rank that waits for data misses the meeting at which ranks pass a signal on, so it learns of it here.
         if report.signal is not None:
             adopt_signal(report.signal)
         if report.has_given_up:
@@ -200,7 +200,8 @@ class Watchdog:
             with suppress(tf.errors.OpError):
                 self._report()
             now = time.monotonic()
-            if now - looked_at > self._timeouts.answer / 2:  # this rank slept itself, as when a whole job is suspended
+            # This rank was paused too, as when a whole job is suspended.
+            if now - looked_at > self._timeouts.answer / 2:
                 awake_since = now
             looked_at = now
             if now > (self._join_deadline or now):
@@ -238,7 +239,7 @@ class Watchdog:
 
 
 def _refuses_connections(address: str) -> bool:
-    """gRPC keeps retrying, and so cannot tell a rank that is gone from one that is silent."""
+    """Whether nothing listens at `address`. gRPC keeps retrying, so cannot tell a dead rank from a silent one."""
     host, _, port = address.rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), _PERIOD).close()
