@@ -11,6 +11,7 @@ import sys
 SPEED = (
     "training",
     "real_size",
+    "rewrites",
     "recomputation",
     "every_step",
     "end_to_end",
