@@ -53,10 +53,6 @@ def check_files(paths: Sequence[Path]) -> Iterator[Finding]:
             yield from (Finding(place, *problem) for problem in sorted(problems))
 
 
-def check_file(path: Path) -> list[Finding]:
-    return list(check_files([path]))
-
-
 def _check(parsed: Mapping[str, ast.Module | _Problem], project: Project) -> dict[str, set[_Problem]]:
     trees = {place: tree for place, tree in parsed.items() if isinstance(tree, ast.Module)}
     found = {place: {tree} if isinstance(tree, tuple) else set() for place, tree in parsed.items()}
