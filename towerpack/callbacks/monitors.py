@@ -18,9 +18,9 @@ from towerpack.graph.tower_handle import UnknownNameError
 from towerpack.utils.hparams import HParams
 from towerpack.utils.interrupts import raise_unless_stopping
 from towerpack.utils.names import list_names
+from towerpack.utils.stat_file import COUNTERS
 import tensorflow as tf
 
-COUNTERS = ("epoch_num", "global_step")
 _POINT = struct.Struct("<qd")  # a step and a value
 
 

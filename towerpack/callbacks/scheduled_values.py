@@ -9,9 +9,9 @@ from typing import Any
 
 from towerpack.callbacks.adapter import walk
 from towerpack.callbacks.callback import Callback
-from towerpack.callbacks.monitors import COUNTERS
 from towerpack.callbacks.scalar_names import scalar_names
 from towerpack.callbacks.setters import HyperParamSetter
+from towerpack.utils.stat_file import COUNTERS
 import tensorflow as tf
 
 

@@ -32,12 +32,11 @@ class Fetched(NamedTuple):
         if (wrong := self.values[~(is_right | np.isnan(self.values))]).size:
             raise ValueError(f"{self.user} needs {wanted}, but {self.name!r} holds {wrong[0]!s}; {remedy}")
 
-    def require_classes(self, count: float = np.inf, ignored: int | None = None, remedy: str = "") -> None:
+    def require_classes(self, count: int, ignored: int | None = None, remedy: str = "") -> None:
         values = self.values
         self.require(values == np.floor(values), "class numbers", remedy or "take tf.argmax of scores or one-hot rows")
         is_known = ((values >= 0) & (values < count)) | (values == ignored)
-        span = f"from 0 to {count - 1}" if count < np.inf else "from 0 up"
-        self.require(is_known, f"class numbers {span}", "check the labels and the number of classes")
+        self.require(is_known, f"class numbers from 0 to {count - 1}", "check the labels and the number of classes")
 
     def require_probabilities(self, remedy: str) -> None:
         self.require((self.values >= 0) & (self.values <= 1 + 1e-6), "values from 0 to 1", remedy)

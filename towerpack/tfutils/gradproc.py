@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from towerpack.graph.gradients import GradsAndVars, are_of_replica, map_values, merge_rows, without_missing
-from towerpack.graph.variables import replica_prefix, without_replica_prefix
+from towerpack.graph.variable_groups import name_of
+from towerpack.graph.variables import replica_prefix
 from towerpack.tfutils.summary import add_moving_summary
 from towerpack.utils import logger
 from towerpack.utils.names import list_names
@@ -94,7 +95,7 @@ class MapGradient(GradientProcessor):
         _warn_if_unmatched(self, self.regex, grads)
         processed = []
         for grad, variable in grads:
-            if grad is not None and re.fullmatch(self.regex, _name(variable)):
+            if grad is not None and re.fullmatch(self.regex, name_of(variable)):
                 grad = self._map(grad, variable)
                 if grad is None:
                     continue
@@ -128,7 +129,7 @@ class ScaleGradient(GradientProcessor):
             _warn_if_unmatched(self, regex, grads)
         processed = []
         for grad, variable in grads:
-            name = _name(variable)
+            name = name_of(variable)
             factor = next((factor for regex, factor in self.multipliers if re.fullmatch(regex, name)), None)
             if factor is None:
                 processed.append((grad, variable))
@@ -147,7 +148,7 @@ class CheckGradient(MapGradient):
         super().__init__(self._check)
 
     def _check(self, grad: Any, variable: tf.Variable) -> Any:
-        message = f"the gradient of {_name(variable)!r} is not finite"
+        message = f"the gradient of {name_of(variable)!r} is not finite"
         return map_values(grad, lambda values: tf.debugging.check_numerics(values, message))
 
 
@@ -159,7 +160,7 @@ class SummaryGradient(MapGradient):
         self._collections = collections
 
     def _summarize(self, grad: Any, variable: tf.Variable) -> Any:
-        name = _name(variable)
+        name = name_of(variable)
         with tf.compat.v1.name_scope("SummaryGradient/"):  # Absolute, so that no wrapper's scope changes the tags.
             values = tf.reshape(_float32_values(grad), [-1])
             # The histogram op fails on NaN, and a report must not be what ends a run.
@@ -179,18 +180,14 @@ class PrintGradient(MapGradient):
     def _print(self, grad: Any, variable: tf.Variable) -> Any:
         if replica_prefix(variable):
             return grad
-        with tf.control_dependencies([tf.print(f"gradient of {_name(variable)}: RMS", _rms(grad, variable))]):
+        with tf.control_dependencies([tf.print(f"gradient of {name_of(variable)}: RMS", _rms(grad, variable))]):
             return map_values(grad, tf.identity)
-
-
-def _name(variable: tf.Variable) -> str:
-    return without_replica_prefix(variable.op.name)
 
 
 def _warn_if_unmatched(processor: GradientProcessor, regex: str, grads: GradsAndVars) -> None:
     """One optimizer may serve several lists of variables, as in a GAN, so a match in any of them counts."""
     variables = [*(variable for _, variable in grads), *tf.compat.v1.trainable_variables()]
-    names = list(dict.fromkeys(map(_name, variables)))
+    names = list(dict.fromkeys(map(name_of, variables)))
     if not are_of_replica(grads) and not any(re.fullmatch(regex, name) for name in names):
         logger.warning(f"{type(processor).__name__}: {regex!r} matches no variable among {list_names(names)}")
 
