@@ -30,6 +30,11 @@ def test_ranks_get_a_cluster_their_arguments_and_labels(tmp_path, capfd):
     assert "[rank 1] bar 2\n" in err
 
 
+def test_a_rank_that_a_nameless_signal_kills_is_reported(tmp_path, capfd):
+    assert main(["launch", "-n", "1", script(tmp_path, "os.kill(os.getpid(), 40)")]) == 128 + 40
+    assert "rank 0 was killed by signal 40" in capfd.readouterr().err
+
+
 @pytest.mark.parametrize(("restarts", "status"), [(1, 7), (2, 0)])
 def test_a_failure_ends_all_and_restarts(tmp_path, capfd, monkeypatch, restarts, status):
     monkeypatch.setattr(launcher, "_TO_EXPLAIN", 0.1)

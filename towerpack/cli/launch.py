@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
+from towerpack.utils.exit_status import describe_exit
 from towerpack.utils.output import dropping_unwritable_output
 
 _MOST_RANKS = 256
@@ -114,8 +115,7 @@ def _wait(processes: Sequence[subprocess.Popen[bytes]], signals: list[int]) -> i
         failures = [(rank, code) for rank, code in failures if code - 128 not in signals and -code not in signals]
         if failures and failed_at is None:
             rank, code = failures[0]
-            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-            _say(f"rank {rank} {how}, so all ranks end")
+            _say(f"rank {rank} {describe_exit(code)}, so all ranks end")
             status, failed_at = 128 - code if code < 0 else code, time.monotonic()
         waited = 0.0 if failed_at is None else time.monotonic() - failed_at
         if None not in codes or waited > _TO_EXPLAIN + _TO_EXIT:

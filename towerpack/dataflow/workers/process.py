@@ -20,6 +20,7 @@ from towerpack.dataflow.workers import child
 from towerpack.dataflow.workers.channel import Link
 from towerpack.dataflow.workers.module_state import ModuleState
 from towerpack.dataflow.workers.start_method import gpus_for_workers
+from towerpack.utils.exit_status import describe_exit
 
 _BOOTSTRAP = """
 import pickle, sys
@@ -114,7 +115,7 @@ class Process:
             if self._ending is None:
                 try:
                     pid, status = os.waitpid(self.pid, os.WNOHANG)
-                    self._ending = _in_words(os.waitstatus_to_exitcode(status)) if pid else None
+                    self._ending = describe_exit(os.waitstatus_to_exitcode(status)) if pid else None
                 except ChildProcessError:  # the program ignores SIGCHLD, or reaps children itself
                     self._ending = "ended"
                 if self._ending and self._popen:
@@ -126,11 +127,3 @@ class Process:
             if self.ending() is None:
                 os.kill(self.pid, signal.SIGKILL)
             self._lifeline.close()
-
-
-def _in_words(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code}"
-    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-    hint = ", which is often the system running out of memory" if -code == signal.SIGKILL else ""
-    return f"was killed by {name}{hint}"
