@@ -90,7 +90,7 @@ class InferenceRunner(Callback):
             for tower, scalars in zip(towers, own_scalars, strict=True)
         ]
         if self._fetches[0] and "towerpack.keras_bridge.naming" in sys.modules:  # so Keras may have run in the tower
-            from towerpack.callbacks.keras_scoring import refuse_metrics_behind
+            from towerpack.keras_bridge.metric_state import refuse_metrics_behind
 
             refuse_metrics_behind(self._fetches[0])
         self._towers, self._wanted = towers, [*wanted, self._own_stats.names]

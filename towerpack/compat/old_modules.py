@@ -18,8 +18,8 @@ from towerpack.utils.names import suggest
 # For Tensorpack's packages, the modules of `old/` that replace or add names and members. Its dataflows and utilities
 # must load no TensorFlow.
 _SOURCES = {
-    "dataflow": "dataflows datasets",
-    "RL": "dataflows",
+    "dataflow": "dataflows augmentors datasets",
+    "RL": "players",
     "utils": "utils system pictures",
     "contrib": "keras_model",
 }

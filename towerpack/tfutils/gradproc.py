@@ -12,7 +12,7 @@ from typing import Any
 from towerpack.graph.gradients import GradsAndVars, are_of_replica, map_values, merge_rows, without_missing
 from towerpack.graph.variable_groups import name_of
 from towerpack.graph.variables import replica_prefix
-from towerpack.tfutils.summary import add_moving_summary
+from towerpack.tfutils.summary import add_moving_summary, for_histogram
 from towerpack.utils import logger
 from towerpack.utils.names import list_names
 import tensorflow as tf
@@ -162,11 +162,7 @@ class SummaryGradient(MapGradient):
     def _summarize(self, grad: Any, variable: tf.Variable) -> Any:
         name = name_of(variable)
         with tf.compat.v1.name_scope("SummaryGradient/"):  # Absolute, so that no wrapper's scope changes the tags.
-            values = tf.reshape(_float32_values(grad), [-1])
-            # The histogram op fails on NaN, and a report must not be what ends a run.
-            with tf.device("/cpu:0"):  # where the histogram is made, so that a GPU need not wait for the count
-                finite = tf.boolean_mask(values, tf.math.is_finite(values))
-            tf.compat.v1.summary.histogram(f"{name}-grad", finite, self._collections)
+            tf.compat.v1.summary.histogram(f"{name}-grad", for_histogram(_float32_values(grad)), self._collections)
             add_moving_summary(_rms(grad, variable, f"{name}/rms"), summary_collections=self._collections)
         return grad
 

@@ -172,12 +172,19 @@ def add_tensor_summary(
         values = tf.cast(tf.convert_to_tensor(x), tf.float32)
         for kind in types:
             if kind == "histogram":
-                # The histogram op fails on NaN, and a report must not be what ends a run.
-                finite = tf.boolean_mask(flat := tf.reshape(values, [-1]), tf.math.is_finite(flat))
-                _collect(tf.raw_ops.HistogramSummary(tag=f"{name}-histogram", values=finite), collections)
+                _collect(
+                    tf.raw_ops.HistogramSummary(tag=f"{name}-histogram", values=for_histogram(values)), collections
+                )
             else:
                 suffix, reduce = _SCALARS[kind]
                 _add_scalar(name + suffix, reduce(values), collections)
+
+
+def for_histogram(values: tf.Tensor) -> tf.Tensor:
+    """The finite values. The histogram op fails on NaN, and a report must not be what ends a run."""
+    flat = tf.reshape(values, [-1])
+    with tf.device("/cpu:0"):  # where the histogram is made, so that a GPU need not wait for the count
+        return tf.boolean_mask(flat, tf.math.is_finite(flat))
 
 
 def add_activation_summary(

@@ -1,31 +1,26 @@
-"""Dataflows with Tensorpack's defaults, and dataflows and augmentors that towerpack has no use for. No TensorFlow."""
+"""Dataflows with Tensorpack's defaults, and those that towerpack has no use for. No TensorFlow."""
 
 import itertools
 import queue
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
-
-import numpy as np
 
 from towerpack import dataflow
 from towerpack.compat.old.additions import adds_to
 from towerpack.dataflow.arguments import known_length
-from towerpack.dataflow.imgaug import ImageAugmentor
 from towerpack.dataflow.resources import POLL_SECONDS
 from towerpack.utils.argtools import aliases
 from towerpack.utils.arguments import whole_number
 from towerpack.utils.concurrency import StoppableThread
 
 __all__ = [
-    "GaussianDeform",
     "LMDBDataDecoder",
     "LMDBDataPoint",
     "MultiProcessMapAndBatchDataZMQ",
     "MultiProcessMapDataZMQ",
     "MultiThreadMapData",
     "MultiThreadRunner",
-    "ProxyPlayer",
     "RepeatedDataPoint",
     "del_weakref",
     "dump_dataflow_to_lmdb",
@@ -184,78 +179,3 @@ def del_weakref(x: Callable[[], Any]) -> None:
     target = x()
     if target is not None:
         (getattr(target, "__del__", None) or target.close)()
-
-
-class ProxyPlayer:
-    """Passes everything on to a game's `player`; a subclass overrides what it changes."""
-
-    def __init__(self, player: Any):
-        self.player = player
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "player":  # not set yet, as during unpickling
-            raise AttributeError(name)
-        return getattr(self.player, name)
-
-    # Spelled out, since super() does not look at __getattr__.
-    def current_state(self) -> Any:
-        return self.player.current_state()
-
-    def action(self, act: Any) -> Any:
-        return self.player.action(act)
-
-    def restart_episode(self) -> None:
-        self.player.restart_episode()
-
-    def finish_episode(self) -> None:
-        self.player.finish_episode()
-
-    def reset_stat(self) -> None:
-        self.player.reset_stat()
-
-    def play_one_episode(self, func: _Function, stat: str | list[str] = "score") -> Any:
-        """Act by `func(state)` until the episode is over; return and reset the player's statistic or statistics."""
-        while not self.action(func(self.current_state()))[1]:
-            pass
-        values = self.stats[stat] if isinstance(stat, str) else [self.stats[name] for name in stat]
-        self.reset_stat()
-        return values
-
-
-class GaussianDeform(ImageAugmentor):
-    """Shifts the surroundings of each anchor by a random vector, fading with a Gaussian of width `sigma`.
-
-    `anchors` are (y, x) and, like `sigma`, are fractions of `shape`, the images' (height, width). A shift has up to
-    `randrange` pixels along each axis; by default an eighth of the height.
-    """
-
-    def __init__(
-        self,
-        anchors: Sequence[Sequence[float]],
-        shape: Sequence[int],
-        sigma: float = 0.5,
-        randrange: float | None = None,
-    ):
-        self.anchors, self.shape, self.sigma = anchors, tuple(shape), sigma
-        self.randrange = shape[0] / 8 if randrange is None else randrange
-        self._pixels = np.moveaxis(np.indices(self.shape, np.float32), 0, -1)
-        offsets = (self._pixels / self.shape)[:, :, None] - np.asarray(anchors)
-        self._influence = np.exp(-(offsets**2).sum(-1) / sigma)  # (height, width, anchors)
-
-    def _get_augment_params(self, img: np.ndarray) -> np.ndarray:
-        if img.shape[:2] != self.shape:
-            raise ValueError(f"GaussianDeform was made for images of {self.shape}, but got {img.shape}; resize first")
-        return self.rng.uniform(-self.randrange, self.randrange, (len(self.anchors), 2))
-
-    def _augment(self, img: np.ndarray, param: np.ndarray) -> np.ndarray:
-        last = np.array(self.shape) - 1
-        source = np.clip(self._pixels + self._influence @ param, 0, last)
-        low = source.astype(int)
-        (top, left), (bottom, right) = np.moveaxis(low, -1, 0), np.moveaxis(np.minimum(low + 1, last), -1, 0)
-        down, across = np.moveaxis(source - low, -1, 0).reshape(2, *self.shape, *[1] * (img.ndim - 2))
-        upper = img[top, left] * (1 - across) + img[top, right] * across
-        lower = img[bottom, left] * (1 - across) + img[bottom, right] * across
-        return (upper * (1 - down) + lower * down).astype(np.float32)
-
-    def _augment_coords(self, coords: np.ndarray, param: np.ndarray) -> np.ndarray:
-        raise NotImplementedError("GaussianDeform cannot move coordinates; use imgaug.Affine")

@@ -13,8 +13,12 @@ from towerpack.dataflow.workers.errors import Failure
 from towerpack.utils import logger
 from towerpack.utils.arguments import function
 
-_ERRORS_LOGGED_IN_FULL = 10
 _SUSPICIOUS_DROPS = 10_000
+
+
+def is_logged(num_errors: int) -> bool:
+    """Of skipped items, the first ten are logged, and then ever fewer."""
+    return num_errors <= 10 or num_errors.bit_count() == 1
 
 
 def apply(func: Callable[[Any], Any], datapoint: Any, key: int, ordinal: int) -> Any:
@@ -78,7 +82,7 @@ class MapData(ProxyDataFlow):
                 error.add_note(f"That is bad item {errors} of this pass, and max_errors is {self.max_errors}.")
             raise error
         self.num_errors += 1
-        if self.num_errors <= _ERRORS_LOGGED_IN_FULL or self.num_errors.bit_count() == 1:
+        if is_logged(self.num_errors):
             logger.warning(f"{name} skipped {item} ({self.num_errors} so far): {type(error).__name__}: {error}")
 
     def _flow_label(self) -> str:

@@ -17,6 +17,7 @@ from towerpack.dataflow.sockets import (
     check_key,
 )
 from towerpack.dataflow.stage import Stage, stage_of
+from towerpack.dataflow.stages.mapping import is_logged
 from towerpack.dataflow.stages.sources import LiveSource
 from towerpack.utils import logger
 from towerpack.utils.arguments import whole_number
@@ -151,5 +152,5 @@ class RemoteDataZMQ(LiveSource):
         if self.num_errors >= self.max_errors:
             raise ValueError(text) from None
         self.num_errors += 1
-        if self.num_errors <= 10 or self.num_errors.bit_count() == 1:
+        if is_logged(self.num_errors):
             logger.warning(f"{text} ({self.num_errors} so far)")
