@@ -17,7 +17,14 @@ import numpy as np
 
 from towerpack.graph.build_context import build_context
 from towerpack.graph.devices import runs_on_cpu
-from towerpack.graph.private_api import SessionCallable, add_control_input, is_conditional, make_callable, reopened
+from towerpack.graph.private_api import (
+    SessionCallable,
+    add_control_input,
+    is_conditional,
+    make_callable,
+    nodes_called_by,
+    reopened,
+)
 from towerpack.graph.walk import needed_ops
 from towerpack.rewrites.base import Rewrite
 from towerpack.utils.interrupts import Interrupted, call_abandonably
@@ -115,11 +122,7 @@ def _elements(graph: tf.Graph, ends: Any) -> list[Any]:
 
 def _may_wait(op: tf.Operation) -> bool:
     """Whether `op`, or an op in a function that it calls, may wait for data."""
-    library = op.graph.as_graph_def().library.function if op.type in _CALLS else ()
-    bodies, nodes = {function.signature.name: function.node_def for function in library}, [op.node_def]
-    for node in nodes:
-        for value in node.attr.values():
-            nodes += [inner for function in (value.func, *value.list.func) for inner in bodies.pop(function.name, ())]
+    nodes = [op.node_def, *(nodes_called_by(op) if op.type in _CALLS else ())]
     return any(_READERS.fullmatch(node.op) or _OTHER_WAITS.fullmatch(node.op) for node in nodes)
 
 
