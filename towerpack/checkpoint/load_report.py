@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 from tabulate import tabulate
 
-from towerpack.graph.build_context import build_context
+from towerpack.graph.build_context import build_context, setting
 from towerpack.utils import logger
 from towerpack.utils.names import list_names
 import tensorflow as tf
@@ -105,10 +105,7 @@ def publish(report: LoadReport) -> None:
 def gathering_reports() -> Iterator[list[LoadReport]]:
     """Collect the reports of the loaders that run inside, and publish them as one."""
     reports: list[LoadReport] = []
-    token = _gathered.set(reports)
-    try:
+    with setting(_gathered, reports):
         yield reports
-    finally:
-        _gathered.reset(token)
     if reports:
         publish(merge_reports(reports))

@@ -110,7 +110,7 @@ class TrainLoop:
         self.epoch_num, self.global_step = position["epoch_num"], position["global_step"]
         self._steps_in_epoch, self._round = math.ceil(position["steps_in_epoch"] / step_scale), position["round"]
         self.local_step = self._steps_in_epoch - 1
-        self.starting_epoch = self.epoch_num + (self._round == "trigger_epoch")
+        self.starting_epoch = self._next_epoch()
         waiting = position["yet_to_call"]
         self._queue = [user for user in self._users[self._round] if self._callbacks.key_of(user) in waiting]
         self._called = 0

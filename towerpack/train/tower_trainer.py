@@ -8,6 +8,7 @@ from towerpack.callbacks.base import Callback
 from towerpack.graph.build_context import build_context
 from towerpack.graph.collectives import check_sums_are_complete
 from towerpack.graph.devices import count_gpus, tower_devices
+from towerpack.graph.gradients import GradsAndVars
 from towerpack.graph.placement import warn_of_work_on_cpu
 from towerpack.graph.variables import get_global_step_var, noting_new_variables
 from towerpack.graph.walk import find_element
@@ -25,8 +26,6 @@ from towerpack.train.cost_checks import check_cost, check_optimizer, warn_of_ine
 from towerpack.train.run import Run
 from towerpack.train.settings import settings_of
 import tensorflow as tf
-
-GradientsAndVariables = list[tuple[Any, tf.Variable]]
 
 
 class TowerTrainer(Trainer):
@@ -157,10 +156,10 @@ class SingleCostTrainer(TowerTrainer):
 
     def _make_get_grad_fn(
         self, input: InputSource, get_cost_fn: TowerFunc, get_opt_fn: Callable[[], Any]
-    ) -> Callable[[], GradientsAndVariables]:
+    ) -> Callable[[], GradsAndVars]:
         """A function to call inside each TowerContext: it builds the tower and returns (gradient, variable) pairs."""
 
-        def get_gradients() -> GradientsAndVariables:
+        def get_gradients() -> GradsAndVars:
             cost = check_cost(get_cost_fn(*input.get_input_tensors()), self.tower_func.owner)
             self.costs = [*self.costs, cost]
             if len(self.costs) == 1:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from towerpack.graph.devices import count_gpus, tower_devices, tower_ids
+from towerpack.graph.gradients import GradsAndVars
 from towerpack.graph.summary_ops import MOVING_SUMMARY_OPS_KEY, MOVING_SUMMARY_SCOPE
 from towerpack.graph.unseen_gpus import warn_of_unseen_gpus
 from towerpack.graph.walk import VARIABLE_OPS, needed_ops, variable_writers
@@ -21,7 +22,7 @@ from towerpack.train.reduction import MODES, Exchange, Gradient, add_gradients, 
 from towerpack.train.replicas import EqualReplicas, updates_every_copy_alike
 from towerpack.train.run import Run
 from towerpack.train.sharding import ShardedUpdate
-from towerpack.train.tower_trainer import GradientsAndVariables, SingleCostTrainer
+from towerpack.train.tower_trainer import SingleCostTrainer
 from towerpack.utils import logger
 from towerpack.utils.names import list_names
 import tensorflow as tf
@@ -43,7 +44,7 @@ class SimpleTrainer(SingleCostTrainer):
         self.train_op = with_update_ops([_apply(get_opt_fn(), pairs, ready)])
 
 
-def _apply(optimizer: Any, pairs: GradientsAndVariables, ready: tf.Operation | None) -> tf.Operation:
+def _apply(optimizer: Any, pairs: GradsAndVars, ready: tf.Operation | None) -> tf.Operation:
     with (
         capturing_summaries(tf.compat.v1.get_default_graph()),
         keeping_sparse_updates_on_gpus(),
@@ -80,7 +81,7 @@ class MultiTowerTrainer(SingleCostTrainer):
         variables = check_gradients({name for tower in gradients for name in tower}, get_cost_fn.owner)
         self.train_op = self._update(get_opt_fn(), variables, gradients, devices)
 
-    def _by_original(self, pairs: GradientsAndVariables) -> dict[str, Gradient]:
+    def _by_original(self, pairs: GradsAndVars) -> dict[str, Gradient]:
         by_name: dict[str, Gradient] = {}
         for gradient, variable in pairs:
             name = self._replicas.original_name(variable)
