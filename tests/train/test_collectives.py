@@ -3,7 +3,7 @@ import pytest
 
 import towerpack as tp
 from tests.training import Net, assert_same, batches, train, v1, weights
-from towerpack.graph.devices import session_config_for
+from towerpack.graph.session_config import session_config_for
 from towerpack.tfutils.collectives import all_gather, all_reduce_sum, broadcast
 import tensorflow as tf
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from towerpack.graph.variables import assign_value
+from towerpack.graph.variables import assign_values
 from towerpack.graph.walk import get_op_tensor_name
 from towerpack.utils.names import suggest
 import tensorflow as tf
@@ -63,7 +63,7 @@ class GraphVarParam(HyperParam):
             raise ValueError(f"{self._readable_name} is a {kind}, so it cannot be set to {v!r:.100}") from None
         if value.shape != tuple(self.var.shape):
             raise ValueError(f"{self._readable_name} has shape {self.var.shape}, so it cannot be set to {v!r:.100}")
-        assign_value(tf.compat.v1.get_default_session(), self.var, value)
+        assign_values(tf.compat.v1.get_default_session(), [(self.var, value)])
 
     def get_value(self) -> Any:
         return tf.compat.v1.get_default_session().run(self.var)

@@ -10,7 +10,7 @@ from towerpack.callbacks.base import Callback
 from towerpack.callbacks.scalar_names import scalar_names
 from towerpack.graph.build_context import build_context
 from towerpack.graph.summary_ops import MOVING_SUMMARY_OPS_KEY, name_summaries, scalar_source, skipped_counts
-from towerpack.graph.variables import assign_value
+from towerpack.graph.variables import assign_values
 from towerpack.graph.walk import needed_ops
 from towerpack.utils import logger
 from towerpack.utils.arguments import whole_number
@@ -65,7 +65,7 @@ class MovingAverageSummary(RunUpdateOps):
         variables = [sums for _, sums, _ in self._averages]
         for variable, value in zip(variables, self.trainer.sess.run(variables), strict=True):
             if not np.isfinite(value).all():
-                assign_value(self.trainer.sess, variable, np.zeros_like(value))
+                assign_values(self.trainer.sess, [(variable, np.zeros_like(value))])
 
     def _trigger_epoch(self) -> None:
         counts = self.trainer.sess.run([skipped for _, _, skipped in self._averages])

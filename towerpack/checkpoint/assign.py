@@ -1,8 +1,8 @@
-"""Fits arrays to variables and lookup tables, and assigns them in a session."""
+"""Fits arrays to variables and lookup tables, and fills the tables."""
 
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,21 +44,6 @@ def _cast(value: np.ndarray, dtype: tf.DType) -> np.ndarray:
     return cast
 
 
-def assign_values(session: tf.compat.v1.Session, pairs: Iterable[tuple[tf.Variable, np.ndarray]]) -> None:
-    """Assign by feeding each variable's initializer, which adds no ops and so works in a finalized graph."""
-    pending = [(*_assign_op(variable), value) for variable, value in pairs]
-    while pending:
-        ops, feeds, later = [], {}, []
-        for op, feed, value in pending:
-            if feed.name in feeds:  # variables that share an initial value share a feed, so each needs a call
-                later.append((op, feed, value))
-            else:
-                ops.append(op)
-                feeds[feed.name] = np.array(value)  # a copy, or the variable may go on sharing the caller's memory
-        session.run(ops, feeds)
-        pending = later
-
-
 def fit_table(values: Sequence[np.ndarray], table: Any) -> list[np.ndarray]:
     """Return the keys and values with the dtypes of `table`, one of `saved_tables()`, or raise ValueError."""
     for value, spec in zip(values, table.specs, strict=True):
@@ -71,14 +56,3 @@ def fill_table(session: tf.compat.v1.Session, table: Any, values: Sequence[np.nd
     with reopened(session.graph), session.graph.as_default(), tf.name_scope("load"), tf.control_dependencies(None):
         feeds = [tf.compat.v1.placeholder(spec.tensor.dtype) for spec in table.specs]
         session.run(table.restore(feeds, None), dict(zip(feeds, values, strict=True)))
-
-
-def _assign_op(variable: tf.Variable) -> tuple[tf.Operation, tf.Tensor]:
-    op = variable.initializer
-    if getattr(op, "type", None) in ("AssignVariableOp", "Assign"):
-        feed = op.inputs[1]
-        if op.graph.is_feedable(feed) and variable.shape.is_subtype_of(feed.shape):
-            return op, feed
-    with variable.graph.as_default(), tf.name_scope("load"), tf.control_dependencies(None):
-        feed = tf.compat.v1.placeholder(variable.dtype.base_dtype, variable.shape)
-        return tf.group(variable.assign(feed, read_value=False)), feed

@@ -5,7 +5,7 @@ import itertools
 from towerpack.graph.build_context import build_context
 from towerpack.graph.private_api import inside_loop
 from towerpack.graph.tower_context import get_current_tower_context
-from towerpack.graph.variables import assign_value, get_global_step_var, root_variable
+from towerpack.graph.variables import assign_values, get_global_step_var, root_variable
 from towerpack.utils.seeds import derive_seed
 import tensorflow as tf
 
@@ -31,4 +31,4 @@ def load_run_seed(session: tf.compat.v1.Session, seed: int) -> None:
     """Give `step_seed` the run's seed."""
     variable = build_context(session.graph).run_seed
     if variable is not None:
-        assign_value(session, variable, derive_seed(seed, "step"))
+        assign_values(session, [(variable, derive_seed(seed, "step"))])

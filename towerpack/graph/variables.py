@@ -40,10 +40,30 @@ def zeros_variable(name: str, shape: Iterable[int], dtype: tf.DType, device: str
         return tf.compat.v1.Variable(lambda: tf.zeros(shape, dtype), name=name, trainable=False, use_resource=True)
 
 
-def assign_value(session: tf.compat.v1.Session, variable: tf.Variable, value: Any) -> None:
-    """Set a variable without adding an op to the graph."""
-    # A copy, since the variable may go on using the array that is fed.
-    session.run(variable.initializer, {variable.initializer.inputs[1]: np.array(value)})
+def assign_values(session: tf.compat.v1.Session, pairs: Iterable[tuple[tf.Variable, Any]]) -> None:
+    """Assign by feeding each variable's initializer, which adds no ops and so works in a finalized graph."""
+    pending = [(*_assign_op(variable), value) for variable, value in pairs]
+    while pending:
+        ops, feeds, later = [], {}, []
+        for op, feed, value in pending:
+            if feed.name in feeds:  # variables that share an initial value share a feed, so each needs a call
+                later.append((op, feed, value))
+            else:
+                ops.append(op)
+                feeds[feed.name] = np.array(value)  # a copy, or the variable may go on sharing the caller's memory
+        session.run(ops, feeds)
+        pending = later
+
+
+def _assign_op(variable: tf.Variable) -> tuple[tf.Operation, tf.Tensor]:
+    op = variable.initializer
+    if getattr(op, "type", None) in ("AssignVariableOp", "Assign"):
+        feed = op.inputs[1]
+        if op.graph.is_feedable(feed) and variable.shape.is_subtype_of(feed.shape):
+            return op, feed
+    with variable.graph.as_default(), tf.name_scope("load"), tf.control_dependencies(None):
+        feed = tf.compat.v1.placeholder(variable.dtype.base_dtype, variable.shape)
+        return tf.group(variable.assign(feed, read_value=False)), feed
 
 
 def without_replica_prefix(name: str) -> str:

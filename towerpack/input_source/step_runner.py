@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from towerpack.graph.feeding import make_converter
 from towerpack.graph.private_api import make_callable
+from towerpack.graph.session_config import merge_run_options
 from towerpack.graph.walk import needed_ops
 from towerpack.input_source.base import Consumed, InputSource, Supply
 from towerpack.rewrites.input_gates import obeying_signals
@@ -94,12 +95,7 @@ class StepRunner:
 
     def _options_with(self, asked: Any) -> Any:
         # `self.options` may run the step in the calling thread, where it cannot time out; so a timeout replaces them.
-        if asked is None or self.options is None or asked.timeout_in_ms:
-            return self.options if asked is None else asked
-        merged = tf.compat.v1.RunOptions()
-        merged.MergeFrom(self.options)
-        merged.MergeFrom(asked)
-        return merged
+        return asked if asked is not None and asked.timeout_in_ms else merge_run_options(self.options, asked)
 
     def run(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, options: Any = None, run_metadata: Any = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from towerpack.graph.devices import get_default_sess_config
+from towerpack.graph.session_config import get_default_sess_config
 from towerpack.graph.variables import get_global_step_var
 from towerpack.graph.walk import find_element, get_op_tensor_name
 from towerpack.utils.names import suggest

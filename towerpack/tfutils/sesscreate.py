@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 from towerpack.environment import without_forced_growth
 from towerpack.graph.build_context import build_context
-from towerpack.graph.devices import session_config_for
+from towerpack.graph.session_config import session_config_for
 from towerpack.rewrites.own_gpus import keep_on_own_gpus
 import tensorflow as tf
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from towerpack.checkpoint.assign import assign_values, fill_table, fit_table, fit_value
+from towerpack.checkpoint.assign import fill_table, fit_table, fit_value
 from towerpack.checkpoint.held_elsewhere import held_elsewhere
 from towerpack.checkpoint.load_report import LoadReport, gathering_reports, is_training_name, publish, training_state
 from towerpack.checkpoint.weight_files import Weights, open_weights, resolve_weights_path, variable_name
 from towerpack.checkpoint.writer import saved_tables
 from towerpack.graph.build_context import setting
 from towerpack.graph.summary_ops import MOVING_SUMMARY_SCOPE
+from towerpack.graph.variables import assign_values
 from towerpack.keras_bridge.numbering import check_weights
 from towerpack.utils import logger
 from towerpack.utils.fs import StrPath

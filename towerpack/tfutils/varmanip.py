@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from towerpack.checkpoint.assign import assign_values, fit_value
+from towerpack.checkpoint.assign import fit_value
 from towerpack.checkpoint.load_report import is_training_name
 from towerpack.checkpoint.weight_files import Weights, open_weights, variable_name, write_weights
+from towerpack.graph.variables import assign_values
 from towerpack.utils import logger
 from towerpack.utils.checkpoint_paths import get_all_checkpoints, get_checkpoint_path
 from towerpack.utils.fs import StrPath

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from towerpack.callbacks.callback import Callback, StopTraining, call_each
+from towerpack.graph.session_config import merge_run_options
 from towerpack.input_source.step_runner import Plan, flatten, unflatten
 from towerpack.train.watched_session import SessionWatcher
 from towerpack.utils.interrupts import raise_unless_stopping
@@ -50,7 +51,7 @@ class HookedCall:
                 continue
             if isinstance(request, RunArgs):
                 _add_feeds(self._feeds, request.feed_dict, callback)
-                self._options = _merge_options(self._options, request.options)
+                self._options = merge_run_options(self._options, request.options)
                 self.is_asked_for_more |= bool(request.feed_dict) or request.options is not None
                 request = request.fetches
             start, fetches = len(self._fetches), flatten(request)
@@ -87,13 +88,3 @@ def _add_feeds(feeds: dict[Any, Any], more: Any, callback: Callback) -> None:
         if key in feeds:
             raise ValueError(f"{type(callback).__name__} feeds {key}, which is fed already; only one may feed it")
         feeds[key] = value
-
-
-def _merge_options(options: Any, more: Any) -> Any:
-    if more is None or options is None:
-        return more if options is None else options
-    merged = tf.compat.v1.RunOptions()
-    merged.MergeFrom(options)
-    merged.MergeFrom(more)
-    merged.trace_level = max(options.trace_level, more.trace_level)
-    return merged

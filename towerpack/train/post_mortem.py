@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from towerpack.checkpoint.assign import assign_values
-from towerpack.graph.devices import session_config_for
 from towerpack.graph.origins import describe_origin
 from towerpack.graph.private_api import forward_op, is_conditional, reopened
-from towerpack.graph.variables import get_global_step_var
+from towerpack.graph.session_config import session_config_for
+from towerpack.graph.variables import assign_values, get_global_step_var
 from towerpack.graph.walk import VARIABLE_OPS, bypasses_for, direct_needs, in_running_order, needed_ops
 from towerpack.input_source.base import Consumed
 from towerpack.input_source.step_runner import StepRunner

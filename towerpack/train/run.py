@@ -19,7 +19,7 @@ from towerpack.checkpoint.restorer import VariableRestorer
 from towerpack.checkpoint.state import RankState, RunState
 from towerpack.graph.build_context import build_context
 from towerpack.graph.seeding import load_run_seed
-from towerpack.graph.variables import assign_value, get_global_step_var
+from towerpack.graph.variables import assign_values, get_global_step_var
 from towerpack.input_source import InputSource, StepRunner
 from towerpack.rewrites.fusion import fuse
 from towerpack.rewrites.input_gates import add_gates
@@ -208,7 +208,7 @@ class Run:
             self.step_scale = self.start.step_scale(self._conditions())
             loop.seek(state["position"], self.step_scale)
             # A saver of only some collections may have left the global step out of the checkpoint.
-            assign_value(self._session, get_global_step_var(), loop.global_step)
+            assign_values(self._session, [(get_global_step_var(), loop.global_step)])
         logger.info(f"Seed {self.start.seed}; {loop.steps_per_epoch} steps in an epoch.")
         if checkpoint is not None:
             logger.info(f"Resuming from {checkpoint.prefix}: epoch {loop.starting_epoch}, step {loop.global_step}.")

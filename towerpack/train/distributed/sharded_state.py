@@ -7,11 +7,11 @@ from itertools import chain
 
 import numpy as np
 
-from towerpack.checkpoint.assign import assign_values
 from towerpack.checkpoint.held_elsewhere import HeldElsewhere
 from towerpack.checkpoint.writer import finite_checks, non_finite
 from towerpack.graph.build_context import build_context
 from towerpack.graph.private_api import without_numerics_checks
+from towerpack.graph.variables import assign_values
 from towerpack.train.distributed.messages import Messages
 from towerpack.utils import logger
 from towerpack.utils.names import list_names

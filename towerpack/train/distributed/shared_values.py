@@ -7,7 +7,7 @@ import numpy as np
 
 from towerpack.callbacks.hyper_params import HyperParam
 from towerpack.callbacks.setters import is_same, storable
-from towerpack.checkpoint.assign import assign_values
+from towerpack.graph.variables import assign_values
 from towerpack.train.distributed.messages import Messages
 import tensorflow as tf
 
