@@ -117,6 +117,8 @@ class Draft(Findings):
     class_names: list[str] = field(default_factory=list)
     #: Whether coordinates are fractions of the image's sides, not pixels.
     is_relative: bool = False
+    #: In YOLO, the classes' names by number for each folder of labels, since each may have its own classes.txt.
+    numbered_classes: dict[Path, list[str]] = field(default_factory=dict)
     #: In YOLO, how many numbers after a box are its keypoints'.
     keypoint_values: int = 0
 

@@ -136,6 +136,7 @@ class Layout:
             files = self._one_set(kind, files)
         # Labels at the top and labels in `test/` are two splits. Only the first has no name, so it is the one meant.
         if unnamed := kind is not coco and [file for file in files if not split_of(self._naming(kind, file))]:
+            self._refuse_unknown_splits(files)
             self._note_unread(kind, set(files) - set(unnamed))
             files = unnamed
         if len(splits := self._splits(kind, unnamed or (files if kind is coco else self.labels[kind]))) > 1:
@@ -145,6 +146,22 @@ class Layout:
                 raise UsageError(f"{self.folder} has several splits; name one of {choices}")
             self._findings.note("folders read whole, with all their splits together", choices)
         return Selection(kind, files)
+
+    def _refuse_unknown_splits(self, files: list[Path]) -> None:
+        """A folder beside `train`, such as `dev`, is a split too, and must not be taken for the whole set."""
+        places = sorted({file.parent for file in files} - {self.root})
+        parents = {place.parent for place in places if plain_split(place.name) == "train"}
+        siblings = [place for place in places if place.parent in parents]
+        if not all(split_of(self.parts(place)) for place in siblings):
+            choices = listed(f"{self.folder}:{place.name}" for place in siblings)
+            raise UsageError(f"{self.folder} has several splits; name one of {choices}")
+
+    def _note_joined(self, split: str, files: list[Path]) -> None:
+        """`site1/train` and `site2/train` belong together, but `fold1/train` has what `fold2/val` has."""
+        paths = [self.parts(place) for place in {file.parent for file in files}]
+        tops = {Path(*parts[: parts.index(name) + 1]) for parts in paths if (name := split_part(parts))}
+        if len(tops) > 1:
+            self._findings.note(f"folders read together as the split {split}", listed(sorted(tops), 4), len(tops))
 
     def _split(self, kind: Format, split: str) -> Selection | None:
         """The labels of a split, found by a list of images, or else the labels' folders, or else the images' folders.
@@ -165,6 +182,7 @@ class Layout:
             if own := [file for file in files if matches(self._naming(kind, file))]:
                 own = self._one_set(kind, own)
                 self._require_one(split, (split_part(self._naming(kind, file)) for file in own))
+                self._note_joined(split, own)
                 return Selection(kind, own)
             folders = [place for place in self._image_folders if matches(self.parts(place))]
             if folders and kind is not coco and not any(split_of(self._naming(kind, file)) for file in files):
@@ -205,7 +223,9 @@ class Layout:
                 raise UsageError(f"{self.folder} has several sets of labels; name a COCO file, one of {listed(files)}")
         else:
             names = {place: self._set_name(place) for place in {file.parent for file in files}}
-            usual = [name for name in (*((word,) for word in LABEL_WORDS), (".",)) if name in names.values()]
+            # Beside YOLO's `labels`, text files in `annotations` are the originals in another form, as in VisDrone.
+            preferred = ("labels", *LABEL_WORDS) if kind is yolo else LABEL_WORDS
+            usual = [name for name in (*((word,) for word in preferred), (".",)) if name in names.values()]
             if not usual and len(set(names.values())) > 1:
                 tops = sorted({self._top(place) for place in names})
                 raise UsageError(f"{self.folder} has several sets of labels; name one of {listed(tops)}")
@@ -224,13 +244,15 @@ class Layout:
 def _root_of(folder: Path, files: dict[Path, list[str]]) -> Path:
     """The data set's own folder. That is `folder`, unless it is only the part for labels.
 
-    Such parts are `Annotations`, `labels/train`, or a `labels_v2` that holds no images.
+    Such parts are `Annotations` and `labels/train`; and if they hold no images, `labels_v2` and `labels/train/day1`.
     """
     if any(says(place.name, IMAGE_WORDS) for place in files):
         return folder
     if is_for_labels(folder.parent.name):
         return folder.parent.parent
     has_images = any(is_image(name) for names in files.values() for name in names)
+    if not has_images and split_of([folder.parent.name]) and is_for_labels(folder.parent.parent.name):
+        return folder.parents[2]
     return (
         folder.parent if is_for_labels(folder.name) or (says(folder.name, LABEL_WORDS) and not has_images) else folder
     )

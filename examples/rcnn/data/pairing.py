@@ -87,16 +87,24 @@ def find_own_images(
         keys = map(folded, (image.source.stem + suffix, image.source.stem, given, given_stem))
         matches = ([place / _best(index[place][key], image) for place in places if key in index[place]] for key in keys)
         found = next(filter(None, matches), [])
-        if len(found) > 1 and not are_its_own:
-            draft.refuse_image(image, f"its image could be {listed(found)}; {_REMEDY}")
-        elif found:
+        if len(found) == 1 or (found and are_its_own):
             image.path = found[0]
+        elif not folder and (written := _written_path(image)):
+            image.path = written
+        elif found:
+            draft.refuse_image(image, f"its image could be {listed(found)}; {_REMEDY}")
     searched = sorted({place for places, _ in folders.values() for place in places})
     _refuse_missing([image for image in images if not image.is_bad], searched or [root], draft)
     if selection.backgrounds is None:
         _add_unlabelled(images, files, layout, selection, draft)
     for path in selection.backgrounds or ():
         _add_background(path, draft)
+
+
+def _written_path(image: DraftImage) -> Path | None:
+    """The image, if the labels give a path to it that still holds, such as LabelMe's `../photos/1.jpg`."""
+    path = image.source.parent / forward_slashes(image.name)
+    return Path(os.path.realpath(path.parent), path.name) if is_image(path.name) and os.path.isfile(path) else None
 
 
 def _folders_for(source: Path, layout: Layout, places: list[Path], root: Path) -> tuple[list[Path], bool]:
@@ -124,6 +132,7 @@ def _add_unlabelled(
 ) -> None:
     """Images that lie beside the labelled ones but have no labels: YOLO's backgrounds, or else counted as dropped."""
     taken = {image.path for image in images}
+    taken_stems = {(path.parent, folded(path.stem)) for path in taken if path}
     # An image whose labels are damaged, or are another split's, is not one without labels.
     labelled = {folded(file.stem) for file in layout.labels[selection.format]}
     labelled -= {folded(image.source.stem) for image in images if image.path}
@@ -131,10 +140,12 @@ def _add_unlabelled(
     for place, source in {image.path.parent: image.source.parent for image in images if image.path}.items():
         is_same_split = split_of(place.parts[-2:]) == split_of(source.parts[-2:]) or bool(selection.image_folders)
         is_shared = not is_same_split or len(images) < len(selection.files)
-        for path in (place / name for name in files[place] if is_image(name)):
+        for path in (place / name for name in files.get(place, ()) if is_image(name)):
             if path in taken or (is_shared and folded(path.stem) in labelled):
                 continue
-            if selection.format is yolo and is_same_split:
+            if (place, folded(path.stem)) in taken_stems:  # `1.png` beside a labelled `1.jpg` is no background.
+                draft.drop("images named like a labelled one, but for their extension or case", str(path))
+            elif selection.format is yolo and is_same_split:
                 _add_background(path, draft)
             else:
                 draft.drop(f"images without {'an' if kind == 'XML' else 'a'} {kind} file", str(path))

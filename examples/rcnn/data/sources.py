@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from .formats import coco, labelme, yolo
 from .layout import FORMS, Layout, Selection
 from .names import IMAGE_WORDS, says
 from .pairing import find_listed_images, find_own_images
-from .yolo_config import YAML, NoSuchSplit
+from .yolo_config import YAML, NoSuchSplit, StalePath
 
 
 class Source(NamedTuple):
@@ -89,12 +88,16 @@ def _select(folder: Path, split: str, draft: Draft) -> list[tuple[Layout, Select
     layout = Layout(_labels_for(folder), draft)
     # A data.yaml at the top says best what a split is, if what it names is there.
     if split and layout.formats() == [yolo] and (config := yolo_config.config_in(folder)):
-        with suppress(NoSuchSplit):
+        try:
             return _select_by(config, split, draft)
+        except NoSuchSplit:
+            pass
+        except StalePath as error:
+            draft.note("splits found by their folder's name, since data.yaml does not lead to them", str(error))
     selection = layout.select(split)
     if selection.format is yolo:
-        places = (selection.files[0].parent if selection.files else folder, layout.root)
-        yolo_config.describe_classes(yolo_config.config_above(*places), draft)
+        folders = dict.fromkeys(file.parent for file in selection.files) or [folder]
+        yolo_config.describe_classes(yolo_config.configs_above(folders, layout.root), draft)
     return [(layout, selection)]
 
 
@@ -103,11 +106,12 @@ def _select_by(config: Path, split: str, draft: Draft) -> list[tuple[Layout, Sel
     for place in yolo_config.images_of(config, split):
         layout = Layout(_labels_for(place) if place.is_dir() else yolo_config.base_of(place, config), draft)
         if yolo not in layout.formats():
-            raise NoSuchSplit(f"{config} names {place}, but there are no YOLO labels in {layout.folder}; correct it")
+            raise StalePath(f"{config} names {place}, but there are no YOLO labels in {layout.folder}; correct it")
         parts.append(
             (layout, Selection(yolo, sorted(layout.labels[yolo])) if place.is_dir() else layout.listed_in(yolo, place))
         )
-    yolo_config.describe_classes(config, draft)
+    folders = [file.parent for _, selection in parts for file in selection.files]
+    yolo_config.describe_classes(dict.fromkeys(folders or [config.parent], config), draft)
     return parts
 
 

@@ -1,7 +1,10 @@
 """What YOLO keeps beside its labels: the classes' names, and in data.yaml each split's images too."""
 
+import functools
 import os
 import re
+from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,45 +17,68 @@ from .values import class_name, listed, shown, whole_number
 
 YAML = (".yaml", ".yml")
 
-_NAME_LISTS = ("classes.txt", "labels.txt", "names.txt", "_darknet.labels")
+_NAME_LISTS = ("classes.txt", "class.txt", "class_names.txt", "class_list.txt", "labels.txt", "names.txt")
+_NAME_LIST_ENDS = (".names", "_darknet.labels")
+#: The paths in a data.yaml in such a folder may be relative to the folder above it.
+_CONFIG_FOLDERS = ("cfg", "config", "configs", "data")
 _HAS_NAMES = re.compile(r"""\bnames["']?\s*:""")
 _MOST_CLASSES = 100_000
 
 
 class NoSuchSplit(UsageError):
-    """data.yaml does not say where a split is."""
+    """data.yaml does not name a split."""
+
+
+class StalePath(UsageError):
+    """data.yaml names a split, but there are no labels where it says."""
 
 
 def config_in(folder: Path) -> Path | None:
     """The folder's YAML file that has `names`, whatever it is called, or else a list of names such as classes.txt."""
     files = [folder / name for name in walk(folder, depth=0).get(folder, ())]
     configs = [file for file in files if file.suffix.lower() in YAML and _HAS_NAMES.search(read_head(file))]
-    found = configs or [file for file in files if file.name.lower() in _NAME_LISTS or file.suffix == ".names"]
+    found = configs or [
+        file for file in files if file.name.lower() in _NAME_LISTS or file.name.endswith(_NAME_LIST_ENDS)
+    ]
     if len({tuple(_names(file)) for file in found}) > 1:
         raise UsageError(f"{listed(found)} have different classes; name a YAML file as the data, or keep only one")
     return min(found, key=lambda file: file.stem not in ("data", "dataset"), default=None)
 
 
-def config_above(labels: Path, root: Path) -> Path | None:
-    """The nearest `config_in` the folder `labels` or one above it.
+def configs_above(folders: Iterable[Path], root: Path) -> dict[Path, Path | None]:
+    """For each folder of labels, the nearest `config_in` it or in a folder above it.
 
     The search ends at the data set's `root`, or one level higher if `root` has a name such as `train` or `data`.
     """
     top = root.parent if split_of([root.name]) or says(root.name, ("data",)) else root
-    return next(
-        filter(None, (config_in(place) for place in (labels, *labels.parents) if place.is_relative_to(top))), None
-    )
+    look_in = functools.cache(config_in)
+
+    def nearest(folder: Path) -> Path | None:
+        places = (place for place in (folder, *folder.parents) if place.is_relative_to(top))
+        return next(filter(None, map(look_in, places)), None)
+
+    return {folder: nearest(folder) for folder in folders}
 
 
-def describe_classes(config: Path | None, draft: Draft) -> None:
-    if config:
-        draft.class_names = _names(config)
-    if not draft.class_names:
+def describe_classes(configs: dict[Path, Path | None], draft: Draft) -> None:
+    """Tells the draft what the numbers mean in each folder of labels. `configs` has each folder's file, if any."""
+    names = {config: _names(config) if config else [] for config in dict.fromkeys(configs.values())}
+    # A folder without names borrows the others', unless they disagree.
+    longest = max(names.values(), key=len)
+    unnamed = [folder for folder, config in configs.items() if not names[config]]
+    if unnamed and any(own != longest[: len(own)] for own in names.values()):
+        raise UsageError(
+            f"{listed(filter(None, names))} have different classes; add a classes.txt to {listed(unnamed)}"
+        )
+    draft.numbered_classes = {folder: names[config] or longest for folder, config in configs.items()}
+    draft.class_names = [name for own in names.values() for name in own]
+    if not longest:
         draft.note("sets of classes named by number, for want of `names` in a data.yaml or a classes.txt", "0")
-    if config and config.suffix.lower() in YAML and (shape := _settings(config).get("kpt_shape")):
-        if not (isinstance(shape, list) and len(shape) == 2):
-            raise UsageError(f"kpt_shape in {config} is {shown(shape)}; write [keypoints, values of each]")
-        draft.keypoint_values = whole_number(shape[0], "kpt_shape") * whole_number(shape[1], "kpt_shape")
+    for config in names:
+        if config and config.suffix.lower() in YAML and (shape := _settings(config).get("kpt_shape")):
+            if not (isinstance(shape, list) and len(shape) == 2):
+                raise UsageError(f"kpt_shape in {config} is {shown(shape)}; write [keypoints, values of each]")
+            draft.keypoint_values = whole_number(shape[0], "kpt_shape") * whole_number(shape[1], "kpt_shape")
 
 
 def _settings(config: Path) -> dict[str, Any]:
@@ -86,7 +112,8 @@ def images_of(config: Path, split: str) -> list[Path]:
     splits = {
         key: value if isinstance(value, list) else [value]
         for key, value in settings.items()
-        if split_of([key]) or key == "minival"
+        # A mapping under a key such as `train_args` holds settings.
+        if plain_split(key) or key == "minival" or (split_of([key]) and not isinstance(value, dict))
     }
     if odd := [key for key, entries in splits.items() if not all(isinstance(entry, str) for entry in entries)]:
         raise UsageError(f"{odd[0]} in {config} is {shown(settings[odd[0]])}; write a path or a list of paths")
@@ -111,13 +138,16 @@ def _resolve(config: Path, base: str, entry: str) -> Path:
     own = Path(forward_slashes(entry)).parts
     parts = Path(os.path.expanduser(forward_slashes(base)), *own).parts
     split, finder = split_of(own[-2:]), Finder()
-    for start in range(len(parts) + (not own)):
-        # Without the split's own folder, `train/images` and `val/images` would both be `images`.
-        if split in ("", split_of(parts[start:])) and (
-            found := finder.entry(config.parent, Path(*parts[start:]).as_posix())
-        ):
+    # Without the split's own folder, `train/images` and `val/images` would both be `images`.
+    tails = [parts[start:] for start in range(len(parts) + (not own)) if split in ("", split_of(parts[start:]))]
+    # The labels alone will do, since the images' folder can be named separately.
+    of_labels = [tuple("labels" if part.lower() == "images" else part for part in tail) for tail in tails]
+    roots = [config.parent, config.parent / "datasets"]  # Ultralytics looks for `path` in the second.
+    roots += [config.parent.parent] * (config.parent.name.lower() in _CONFIG_FOLDERS)
+    for root, tail in product(roots, tails + of_labels):
+        if found := finder.entry(root, Path(*tail).as_posix()):
             return Path(os.path.abspath(found))
-    raise NoSuchSplit(f"{config} names {shown(entry)}, which is not in {config.parent / base}; correct it or `path`")
+    raise StalePath(f"{config} names {shown(entry)}, which is not in {config.parent / base}; correct it or `path`")
 
 
 def base_of(names: Path, config: Path) -> Path:

@@ -24,7 +24,11 @@ class Format(Protocol):
 #: If a folder has several formats, the first of these is read. All but COCO have a file for each image.
 FORMATS: tuple[Format, ...] = (voc, coco, labelme, yolo)
 
-_ABOUT_LABELS = re.compile(r"classes|labels|names|readme.*|licen[cs]e|requirements", re.IGNORECASE)
+#: The names of text files that lie among YOLO's labels, but hold class names, lists of images or prose.
+_ABOUT_LABELS = re.compile(
+    r"class(es|_names|_list)?|labels|names|(train|val|valid|test)_?(list|files)|notes?|readme.*|licen[cs]e|requirements",
+    re.IGNORECASE,
+)
 _SAMPLE = 1000
 
 

@@ -19,7 +19,7 @@ _FURTHEST = 1.5
 
 
 def read(file: Path, draft: Draft) -> None:
-    """The draft's `class_names` and `keypoint_values` come from files beside the labels; see `yolo_config.py`."""
+    """The draft's `numbered_classes` and `keypoint_values` come from files beside the labels; see `yolo_config.py`."""
     lines, draft.is_relative = read_lines(file), True
     owner = draft.add_image(DraftImage(str(file), file))
     for place, line in lines:
@@ -27,7 +27,7 @@ def read(file: Path, draft: Draft) -> None:
             continue
         with draft.reading(record := f"{file}, line {place}"):
             label, *values = _numbers(line.partition("#")[0])
-            name = _name(whole_number(label, "the class"), draft.class_names)
+            name = _name(whole_number(label, "the class"), draft.numbered_classes[file.parent])
             if len(values) == 4 + draft.keypoint_values:
                 values = values[:4]
             if len(values) < 4 or len(values) % 2:

@@ -176,3 +176,68 @@ def test_a_test_folder_among_the_labels_stays_out(top, kind):
 def test_a_split_that_could_mean_two_is_refused(top):
     write_files(top, {f"labels/val{year}/1.xml": labels("voc", "valid")[1] for year in (2014, 2017)})
     assert "could mean val2014, val2017" in refusal(f"{top}:val")
+
+
+@pytest.mark.parametrize(
+    "config, text",
+    [
+        ("pets.yaml", "path: pets\nval: images/valid/day1\ntrain_args: {lr: 1}"),
+        ("datasets/pets/config/data.yaml", "path: /home/me/pets\nval: images/valid"),
+    ],
+)
+def test_data_yaml_may_lie_apart_from_the_data(top, config, text):
+    write_splits(top / "datasets/pets", "yolo", "labels/{}/day1/1", "images/{}/day1")
+    write_files(top, {config: f"{text}\nnames: [train, valid]"})
+    assert_reads(f"{top / config}:val", "valid", top / "datasets/pets/images/valid/day1/1.png")
+
+
+def test_data_yaml_goes_with_images_that_are_elsewhere(top):
+    write_splits(top, "yolo", "labels/{}/1", "disk/{}", **{"data.yaml": "val: images/valid\nnames: [train, valid]"})
+    assert_reads(f"{top}/data.yaml:val:{top}/disk", "valid", top / "disk/valid/1.png")
+
+
+def test_an_entry_of_data_yaml_that_leads_nowhere_is_noted(top):
+    write_splits(top, "yolo", "labels/{}/1", "images/{}", **{"data.yaml": "val: holdout\nnames: [train, valid]"})
+    assert "names 'holdout', which is not in" in check_dataset(f"{top}:val").table()
+    assert "names 'holdout', which is not in" in refusal(f"{top}/data.yaml:val")
+
+
+def test_each_folder_of_yolo_labels_may_number_the_classes_in_its_own_way(top):
+    files = {f"day{day}/1{end}": text for day in "123" for end, text in (labels("yolo", "train"), (".png", None))}
+    write_files(top, {**files, "day2/classes.txt": "cat\ndog"})
+    assert contents(load_dataset(str(top))) == [[("cat", BOX)]] * 3
+    write_files(top, {"day3/classes.txt": "dog\ncat"})
+    assert f"add a classes.txt to {top}/day1" in refusal(top)
+    write_files(top, {"day1/classes.txt": "bird"})
+    assert contents(load_dataset(str(top))) == [[(name, BOX)] for name in ("bird", "cat", "dog")]
+
+
+def test_what_lies_among_yolos_files_is_neither_labels_nor_background(top):
+    files = {"labels/1.txt": labels("yolo", "train")[1], "images/1.jpg": None, "images/1.png": None}
+    others = {"labels/class_names.txt": "train", "labels/notes.txt": "redo 4", "labels/train_list.txt": "1.jpg"}
+    write_files(top, {**files, **others, "annotations/1.txt": "684,8,273,116,0,0,0,0"})
+    for source in (top, f"{top}:train"):
+        assert_reads(source, "train", top / "images/1.jpg")
+
+
+def test_labelmes_path_to_the_image_is_followed(top):
+    write_files(top, {"outlines/1.json": labelme_json("..\\raw\\1.png", [("train", BOX)])})
+    write_files(top, {"raw/1.png": None, "sharp/1.png": None})
+    for source in (top, top / "outlines"):
+        assert_reads(source, "train", top / "raw/1.png")
+    assert_reads(f"{top}/outlines::{top}/sharp", "train", top / "sharp/1.png")
+
+
+@pytest.mark.parametrize("kind", ["voc", "yolo", "labelme"])
+def test_a_split_of_an_unusual_name_is_not_taken_for_the_whole_set(top, kind):
+    suffix, text = labels(kind, "train")
+    write_files(top, {f"labels/{split}/1{suffix}": text for split in ("train", "dev")})
+    assert f"name one of {top}:dev, {top}:train" in refusal(top)
+    write_splits(top / "flat", kind, "{}/1", "{}")
+    assert len(load_dataset(f"{top}/flat/train").images) == 1
+
+
+def test_folders_that_are_joined_into_a_split_are_noted(top):
+    for fold in ("fold1", "fold2"):
+        write_splits(top / fold, "labelme", "{}/1", "{}")
+    assert check_dataset(f"{top}:train").summary()["noted"] == {"folders read together as the split train": 2}
