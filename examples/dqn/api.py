@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import towerpack as tp
 from towerpack.utils.user_code import reference_to
 
 from . import run_folder
@@ -27,7 +28,10 @@ def train(logdir: str | os.PathLike[str], **settings: Any) -> TrainedAgent:
         raise UsageError(f"{logdir} is a URL; give a local path, which may be in a mounted bucket")
     settings |= {name: reference_to(settings[name]) for name in ("env", "network") if callable(settings.get(name))}
     folder = Path(logdir).expanduser()
-    training.train(*run_folder.settle(folder, settings), folder)
+    try:
+        training.train(*run_folder.settle(folder, settings), folder)
+    finally:
+        tp.logger.set_logger_dir(None)  # or the program's later messages would go to this run's log
     return load(folder)
 
 

@@ -61,7 +61,10 @@ def make_env(
     except gym.error.Error as error:
         raise UsageError(f"cannot make {name!r}: {one_line(error)} gymnasium.pprint_registry() lists ids.") from None
     except (TypeError, ValueError) as error:
-        raise UsageError(f"cannot make {name!r}: {one_line(error)}; check --env and --env-kwargs") from None
+        remedy = "check --env and --env-kwargs"
+        if render and "render_mode" in str(error):
+            remedy = "to be filmed, it must take render_mode='rgb_array'"
+        raise UsageError(f"cannot make {name!r}: {one_line(error)}; {remedy}") from error
     if not isinstance(env, gym.Env):
         raise UsageError(f"{name} gave {env!r:.100}; make it return one gymnasium.Env")
     return Adapter(env, name, channels)

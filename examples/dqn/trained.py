@@ -20,8 +20,8 @@ _LEAST_HEIGHT = 200  # pixels
 class TrainedAgent:
     """A checkpoint with its run's settings. Its episodes are seeded apart from those of training."""
 
-    def __init__(self, checkpoint: Path, seed: int = 0, epsilon: float | None = None):
-        self.checkpoint = checkpoint
+    def __init__(self, checkpoint: str | Path, seed: int = 0, epsilon: float | None = None):
+        self.checkpoint = checkpoint = Path(checkpoint)
         self.settings = run_folder.read_settings(checkpoint.parent)
         self.epsilon = self.settings.eval_epsilon if epsilon is None else epsilon
         self._rng = np.random.default_rng([seed, 2])
@@ -56,8 +56,10 @@ class TrainedAgent:
         with open_games(self.settings, episodes) as games:
             return self._summarize(play_episodes(self.predict, games, episodes, self.epsilon, self._rng))
 
-    def film(self, video: Path, episodes: int, most_frames: int) -> dict[str, Any]:
+    def film(self, video: str | Path, episodes: int, most_frames: int) -> dict[str, Any]:
         """Play whole episodes, and save their first `most_frames` frames as a GIF."""
+        if min(episodes, most_frames) < 1:
+            raise UsageError(f"episodes is {episodes} and most_frames is {most_frames}, but each must be at least 1")
         pillow = require("PIL.Image", "'.[rl]'")
         pictures: list[Any] = []
 
@@ -70,7 +72,7 @@ class TrainedAgent:
             env = games[0].env
             skipped = env.get_wrapper_attr("frame_skip") if env.has_wrapper_attr("frame_skip") else 1
             milliseconds = max(1000 * skipped / (env.metadata.get("render_fps") or 10), 20)  # viewers go no faster
-        video.parent.mkdir(parents=True, exist_ok=True)
+        Path(video).parent.mkdir(parents=True, exist_ok=True)
         pictures[0].save(video, "GIF", save_all=True, append_images=pictures[1:], duration=milliseconds, loop=0)
         return {**self._summarize(returns), "video": str(video), "frames": len(pictures)}
 

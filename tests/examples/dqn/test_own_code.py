@@ -53,7 +53,9 @@ def test_a_keras_network_has_a_target_of_its_own_and_resumes_unnamed(tmp_path, c
         assert not np.array_equal(before[f"online/{name}"], after[f"online/{name}"])
         np.testing.assert_array_equal(after[f"target/{name}"], after[f"online/{name}"])
     assert (agent.act(0, [0, 1, 0]), agent.act(0, [1, 0, 0]), agent.evaluate(3)["episodes"]) == (1, 0, 3)
-    assert "regularization losses" not in capsys.readouterr().out
+    assert "regularization losses" not in capsys.readouterr().out and tp.logger.get_logger_dir() is None
+    with pytest.raises(UsageError, match="it must take render_mode"):
+        agent.film(str(tmp_path / "film.gif"), 1, 5)
 
 
 def test_a_backbone_starts_from_its_preset_and_learns(tmp_path):
