@@ -40,7 +40,7 @@ f1 = tp.KerasMetrics(keras.metrics.F1Score("macro", name="f1"), "label", "probab
 scores = [f1, tp.ConfusionMatrix("label", "probabilities", train.classes)]
 schedule = tp.CosineHyperParamSetter("learning_rate", 3e-3, warmup_steps=len(batches) * args.epochs // 10)
 callbacks = [schedule, tp.InferenceRunner(val_batches, scores), tp.MaxSaver("validation_f1", filename="best")]
-config = tp.TrainConfig(batches, model=Classifier(), callbacks=callbacks, max_epoch=args.epochs)
+config = tp.TrainConfig(dataflow=batches, model=Classifier(), callbacks=callbacks, max_epoch=args.epochs)
 tp.launch_train_with_config(config, tp.SimpleTrainer())
 
 best = "train_log/finetune/best"
