@@ -35,7 +35,10 @@ def training_flow(data: Dataset, config: Config) -> tp.DataFlow:
         return make_batch([data.images[index] for index in indices], config, tp.item_rng())
 
     order = BatchOrder([image.height > image.width for image in data.images], config)
-    return tp.MultiProcessMapDataZMQ(order, config.train.workers, load, buffer_size=4 * max(config.train.workers, 1))
+    workers = config.train.workers
+    # Checking another backbone may have started TensorFlow, after which a fork is not safe.
+    method = None if config.backbone.is_resnet else "spawn"
+    return tp.MultiProcessMapDataZMQ(order, workers, load, buffer_size=4 * max(workers, 1), start_method=method)
 
 
 class BatchOrder(tp.IndexedDataFlow):

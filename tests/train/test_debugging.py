@@ -1,5 +1,6 @@
 """A planted bug's report names its line or its datapoint."""
 
+import json
 import traceback
 
 import numpy as np
@@ -192,3 +193,16 @@ def test_one_batch_without_a_trainer():
     assert set(found["dropped"].round(3).flat) == {0, 2}
     with pytest.raises(KeyError, match="'dropped'"):
         tp.run_batch(model, [x, label], "droped")
+
+
+@pytest.mark.parametrize(("x", "is_spoiled"), [(1.0, False), (np.nan, True)])
+def test_weights_that_a_relu_hides_from_the_cost_are_reported_without_a_saver(log, x, is_spoiled):
+    output = output_of(log, Probe(lambda hidden, x: tf.nn.relu(hidden)), dataflow=data(x), jit="off")
+    assert ("ERROR The run ended with NaN or infinity in 'fc0/W'" in output) == is_spoiled
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_lone_trainer_among_ranks_is_told_of_the_distributed_one(log, monkeypatch, ranks):
+    workers = [f"localhost:{12000 + rank}" for rank in range(ranks)]
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": {"worker": workers}, "task": {"type": "worker"}}))
+    assert ("use DistributedTrainer()" in output_of(log, Probe(), dataflow=data())) == (ranks > 1)

@@ -50,8 +50,8 @@ class VariableWriter:
         if self._first_refused is not None and (broken := self._broken()):
             raise FloatingPointError(
                 f"the run ended with NaN or infinity in {list_names(broken, 5)}, so {self._first_refused} was not "
-                "saved, nor anything after it. Earlier checkpoints stand; add StopOnNonFiniteCost() to find the step "
-                "and the term, or lower the learning rate"
+                "saved, nor anything after it. Earlier checkpoints stand; add CheckNumerics(run_step=True) to find the "
+                "step, or lower the learning rate"
             )
 
     def _broken(self) -> list[str]:

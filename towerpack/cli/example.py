@@ -33,7 +33,8 @@ def run(args: argparse.Namespace) -> None:
             if file.is_file() and "__pycache__" not in file.parts:
                 _copy(file, Path(staging, file.relative_to(source.parent)), args.name)
         Path(staging, source.name).rename(folder / source.name)
-    print(f"Wrote {folder / source.name}. To begin:\n  cd {shlex.quote(str(folder))}\n  python -m {args.name} --help")
+    move = f"\n  cd {shlex.quote(str(folder))}" * (not folder.samefile("."))
+    print(f"Wrote {folder / source.name}. To begin:{move}\n  python -m {args.name} --help")
 
 
 def _copy(file: Path, target: Path, name: str) -> None:

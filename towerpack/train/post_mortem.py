@@ -21,6 +21,7 @@ from towerpack.input_source.step_runner import StepRunner
 from towerpack.rewrites.fusion import originals
 from towerpack.train.built_step import BuiltStep
 from towerpack.utils import logger
+from towerpack.utils.names import list_names
 import tensorflow as tf
 
 _MOST_BYTES_COPIED = 256 << 20  # for a larger model, the initializers' values stand in
@@ -28,6 +29,16 @@ _CANNOT_REPEAT = re.compile(r"Placeholder(V2)?|Collective.*|Nccl.*|.*Iterator.*|
 _RISKY = re.compile(r"Log|Log1p|Sqrt|Rsqrt|Exp|Pow|Reciprocal|RealDiv|Acosh?|Asin|Atanh")
 _THREE_SLOTS = 8  # DebugNumericSummaryV2 then gives -inf, inf and NaN for those that it finds, and 0 for the others
 _MOST_SUSPECTS = 3
+
+
+def report_spoiled_weights(session: tf.compat.v1.Session) -> None:
+    """The cost need not show these: a ReLU turns NaN into 0."""
+    values = session.run({one.op.name: one for one in tf.compat.v1.trainable_variables() if one.dtype.is_floating})
+    if broken := [name for name, value in values.items() if not np.isfinite(value).all()]:
+        logger.error(
+            f"The run ended with NaN or infinity in {list_names(broken, 5)}; "
+            "add CheckNumerics(run_step=True) to find the step."
+        )
 
 
 def name_datapoints(batches: Sequence[Consumed]) -> str:

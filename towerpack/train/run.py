@@ -34,6 +34,7 @@ from towerpack.train.compiled.engine import Engine
 from towerpack.train.compiled.stepper import CompiledStepper
 from towerpack.train.folders import RunFolders
 from towerpack.train.loop import STEPS_IN_ENDLESS_EPOCH, Epochs, TrainLoop
+from towerpack.train.post_mortem import report_spoiled_weights
 from towerpack.train.settings import settings_of
 from towerpack.train.start import Start, finished_epochs
 from towerpack.train.stepper import PlainStepper, Stepper
@@ -42,6 +43,7 @@ from towerpack.train.watched_session import SessionWatcher
 from towerpack.utils import logger, onednn
 from towerpack.utils.interrupts import Interrupted, catching_signals, pending_signal, raise_if_interrupted
 from towerpack.utils.output import dropping_unwritable_output
+from towerpack.utils.rank import warn_if_one_of_several
 from towerpack.utils.seeds import check_seed
 from towerpack.utils.state_file import copy_state
 import tensorflow as tf
@@ -89,6 +91,8 @@ class Run:
         """Lock the folders, find the checkpoint, settle the seed, start the workers and meet the other ranks."""
         self._resources.enter_context(dropping_unwritable_output())
         onednn.warn_if_too_late()
+        if self._team.size == 1:
+            warn_if_one_of_several()
         seed = None if seed is None else check_seed(seed)
         callbacks = ungrouped(callbacks)
         self.folders.lock(callbacks)
@@ -209,7 +213,8 @@ class Run:
             loop.seek(state["position"], self.step_scale)
             # A saver of only some collections may have left the global step out of the checkpoint.
             assign_values(self._session, [(get_global_step_var(), loop.global_step)])
-        logger.info(f"Seed {self.start.seed}; {loop.steps_per_epoch} steps in an epoch.")
+        steps = loop.steps_per_epoch
+        logger.info(f"Seed {self.start.seed}; {steps} step{'s' * (steps > 1)} in an epoch.")
         if checkpoint is not None:
             logger.info(f"Resuming from {checkpoint.prefix}: epoch {loop.starting_epoch}, step {loop.global_step}.")
 
@@ -276,6 +281,8 @@ class Run:
                 self._save_now()
             return
         has_trained, saved = loop.global_step != first["global_step"], self.folders.saved_steps()
+        if self._team.rank == 0 and not fullest_saver(self._callbacks.callbacks):  # a saver raises for these
+            report_spoiled_weights(self._session)
         if loop.stop_request is not None:
             logger.info(f"Training was stopped: {str(loop.stop_request) or 'a callback asked for it'}.")
             if has_trained and self._team.rank == 0 and (saver := fullest_saver(self._callbacks.callbacks)):

@@ -142,7 +142,7 @@ class PlainStepper(Stepper):
         if self._warned_in_epoch != loop.epoch_num:
             self._warned_in_epoch = loop.epoch_num
             logger.warning(
-                f"The cost is {', '.join(map(str, costs))} at step {loop.global_step}. Only StopOnNonFiniteCost() "
-                f"ends a run for that.\n{finding}".rstrip()
+                f"The cost is {', '.join(map(str, costs))} at step {loop.global_step}. The run goes on unless it "
+                f"has a StopOnNonFiniteCost().\n{finding}".rstrip()
             )
         return finding

@@ -1,8 +1,10 @@
 """What the environment says about this process's place in a cluster. Needs no TensorFlow."""
 
 import json
+import logging
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 _FORM = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
@@ -103,3 +105,13 @@ def may_be_follower() -> bool:
     except ValueError:
         return False  # the trainer will say what is wrong
     return cluster is not None and cluster.rank > 0
+
+
+def warn_if_one_of_several() -> None:
+    """For a trainer that trains alone. Slurm is not asked, since a job's tasks may well be separate runs."""
+    with suppress(ValueError):  # only a DistributedTrainer needs to understand TF_CONFIG
+        if (cluster := read_tf_config()) and cluster.size > 1:
+            logging.getLogger("towerpack").warning(
+                f"This process is one of {cluster.size} ranks, but its trainer trains alone; "
+                "to train one model on all of them, use DistributedTrainer()."
+            )

@@ -166,7 +166,10 @@ def _stack(column: Sequence[Any], name: str, pad_value: Any) -> Any:
     except ValueError:
         return _pad([np.asarray(value) for value in column], name, pad_value)
     if batch.dtype.kind in "SU" and any(map(_holds_numbers, column)):
-        raise ValueError(f"cannot batch {name}: it mixes text and numbers; convert them to one kind")
+        raise ValueError(
+            f"cannot batch {name}: it mixes text and numbers, such as the NaN of a missing text; "
+            "convert them to one kind, or leave it out if the model does not need it"
+        )
     # Python's numbers become 32 bits wide, as models expect, unless that would change an integer.
     if type(column[0]) in (int, float):
         if batch.dtype == np.float64 and all(type(value) is int for value in column):  # some are beyond int64
