@@ -433,6 +433,13 @@ int ncclAllReduce(void *from, void *to, size_t elements) {
   return OK;
 }
 
+/* TensorFlow's NcclCommunicator::Enqueue uses the step's executor after it has launched a collective, and crashes if the
+   step has ended by then. Broadcasts come last in a sharded step, so they must take some time, as real ones do. */
+int ncclBroadcast(void) {
+  usleep(100000);
+  return OK;
+}
+
 int nvmlDeviceGetHandleByPciBusId_v2(void) { return NVML_NOT_SUPPORTED; }
 
 int nvmlSystemGetDriverVersion(char *text, unsigned size) {
