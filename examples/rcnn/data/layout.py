@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NoReturn
 
 from ..errors import UsageError
 from .documents import read_lines
@@ -140,12 +141,17 @@ class Layout:
             self._note_unread(kind, set(files) - set(unnamed))
             files = unnamed
         if len(splits := self._splits(kind, unnamed or (files if kind is coco else self.labels[kind]))) > 1:
-            choices = listed(f"{self.folder}:{split}" for split in splits)
             # VOC keeps a whole data set in one folder and lists its splits elsewhere, so that may be read whole.
             if kind is not voc or len({self._top(file.parent) for file in unnamed or self.labels[kind]}) > 1:
-                raise UsageError(f"{self.folder} has several splits; name one of {choices}")
-            self._findings.note("folders read whole, with all their splits together", choices)
+                self._refuse_splits(splits)
+            self._findings.note("folders read whole, with all their splits together", self._as_arguments(splits))
         return Selection(kind, files)
+
+    def _as_arguments(self, splits: Iterable[str]) -> str:
+        return listed(f"{self.folder}:{split}" for split in splits)
+
+    def _refuse_splits(self, splits: Iterable[str]) -> NoReturn:
+        raise UsageError(f"{self.folder} has several splits; name one of {self._as_arguments(splits)}")
 
     def _refuse_unknown_splits(self, files: list[Path]) -> None:
         """A folder beside `train`, such as `dev`, is a split too, and must not be taken for the whole set."""
@@ -153,8 +159,7 @@ class Layout:
         parents = {place.parent for place in places if plain_split(place.name) == "train"}
         siblings = [place for place in places if place.parent in parents]
         if not all(split_of(self.parts(place)) for place in siblings):
-            choices = listed(f"{self.folder}:{place.name}" for place in siblings)
-            raise UsageError(f"{self.folder} has several splits; name one of {choices}")
+            self._refuse_splits(place.name for place in siblings)
 
     def _note_joined(self, split: str, files: list[Path]) -> None:
         """`site1/train` and `site2/train` belong together, but `fold1/train` has what `fold2/val` has."""
