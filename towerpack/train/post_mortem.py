@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from towerpack.checkpoint.writer import finite_checks, non_finite
 from towerpack.graph.origins import describe_origin
-from towerpack.graph.private_api import forward_op, is_conditional, reopened
+from towerpack.graph.private_api import forward_op, is_conditional, reopened, without_numerics_checks
 from towerpack.graph.session_config import session_config_for
 from towerpack.graph.variables import assign_values, get_global_step_var
 from towerpack.graph.walk import VARIABLE_OPS, bypasses_for, direct_needs, in_running_order, needed_ops
@@ -33,8 +34,9 @@ _MOST_SUSPECTS = 3
 
 def report_spoiled_weights(session: tf.compat.v1.Session) -> None:
     """The cost need not show these: a ReLU turns NaN into 0."""
-    values = session.run({one.op.name: one for one in tf.compat.v1.trainable_variables() if one.dtype.is_floating})
-    if broken := [name for name, value in values.items() if not np.isfinite(value).all()]:
+    with reopened(session.graph), without_numerics_checks():
+        checks = finite_checks(tf.compat.v1.trainable_variables())
+    if broken := non_finite(session, checks):
         logger.error(
             f"The run ended with NaN or infinity in {list_names(broken, 5)}; "
             "add CheckNumerics(run_step=True) to find the step."
