@@ -4,13 +4,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from towerpack.graph import group_keys
 from towerpack.graph.build_context import build_context, root_graph
 from towerpack.graph.exchanges import Member, Place, check_root, collective_sum
 from towerpack.graph.private_api import add_control_input
 from towerpack.graph.tower_context import get_current_tower_context
 import tensorflow as tf
-
-_GROUP_KEY, _RANKS_GROUP_KEY = 1, 2  # trainers use the group keys from 1000 up
 
 
 def count_training_towers() -> int:
@@ -63,7 +62,9 @@ def _among_towers(function: str) -> Member | None:
         )
 
     def join(tensor: tf.Tensor, place: Place, slot: Any) -> tf.Tensor:
-        total = collective_sum(tensor, place, slot, group=_GROUP_KEY, size=size, name="sum_over_towers")
+        total = collective_sum(
+            tensor, place, slot, group=group_keys.SUMS_OVER_TOWERS, size=size, name="sum_over_towers"
+        )
         return _sums().setdefault(place, _Sum(tower.total)).join(total, tower.index)
 
     call = next(context.memo(("exchanges of a tower", tower.index), itertools.count))
@@ -74,7 +75,7 @@ def among_ranks(rank: int, ranks: int, name: str) -> Member:
     """A process's part in the exchange called `name`. Build it on CPU 0, and run it in the same calls on every rank."""
 
     def join(tensor: tf.Tensor, place: Place, slot: Any) -> tf.Tensor:
-        return collective_sum(tensor, place, slot, group=_RANKS_GROUP_KEY, size=ranks, name="sum_over_ranks")
+        return collective_sum(tensor, place, slot, group=group_keys.SUMS_OVER_RANKS, size=ranks, name="sum_over_ranks")
 
     return Member(rank, ranks, (name,), join)
 

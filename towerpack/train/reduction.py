@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Any, TypeAlias
 
+from towerpack.graph import group_keys
 from towerpack.graph.gradients import map_values
 import tensorflow as tf
 
@@ -11,7 +12,6 @@ Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 MODES = ("nccl", "hierarchical", "cpu", "gpu")
 _GROUP = 4  # GPUs that usually share the fastest links
 _FIRST_BUCKET_BYTES, _BUCKET_BYTES = 1 << 20, 16 << 20  # a small first one starts the transfers early
-_FIRST_GROUP_KEY = 1001
 _instance_keys = count(100_000_000)  # never used twice in a process: its server remembers them
 
 
@@ -118,7 +118,7 @@ class Exchange:
         """Each tower's result of one collective, from its op and that op's own arguments."""
         shared = {
             "group_size": self.ranks * len(self.devices),
-            "group_key": _FIRST_GROUP_KEY + len(self.devices),
+            "group_key": group_keys.GRADIENTS + len(self.devices),
             "instance_key": next(_instance_keys),
             "communication_hint": "nccl" if self._on_gpus else "ring",
         }

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from towerpack.graph import group_keys
 from towerpack.graph.private_api import make_callable
 from towerpack.train.distributed.server import RankServer
 from towerpack.utils.state_file import read_state, write_state
 import tensorflow as tf
 
-_GROUP_KEY = 1000
 _FIRST_INSTANCE_KEY = 1_000_000
 _LEAST_WORDS, _MOST_WORDS = 1 << 8, 1 << 21  # of 4 bytes, in one call
 
@@ -21,9 +21,10 @@ class Messages:
         self._rank, self._size = server.cluster.rank, server.cluster.size
         with tf.Graph().as_default() as graph, tf.device("/device:CPU:0"):
             words, key = tf.compat.v1.placeholder(tf.int32, [None]), tf.compat.v1.placeholder(tf.int32, [])
-            group = {"group_size": self._size, "group_key": _GROUP_KEY, "instance_key": key, "ordering_token": []}
-            gathered = tf.raw_ops.CollectiveGatherV2(input=words, **group)
-            summed = tf.raw_ops.CollectiveReduceV2(input=words, merge_op="Add", final_op="Id", **group)
+            group = {"group_size": self._size, "group_key": group_keys.MESSAGES}
+            shared = {**group, "instance_key": key, "ordering_token": []}
+            gathered = tf.raw_ops.CollectiveGatherV2(input=words, **shared)
+            summed = tf.raw_ops.CollectiveReduceV2(input=words, merge_op="Add", final_op="Id", **shared)
         self.session = tf.compat.v1.Session(server.target, graph, server.session_config())
         self._gather = make_callable(self.session, [gathered], [words, key])
         self._sum = make_callable(self.session, [summed], [words, key])
