@@ -23,8 +23,8 @@ _SOURCES = {
     "utils": "utils system pictures",
     "contrib": "keras_model",
 }
-_OTHER_SOURCES = """model_desc graph_tools builders layer_tools symbolic_functions callbacks reporting inference inputs
-    trainers members"""
+_OTHER_SOURCES = """model_desc graph_tools scopes sessions builders layer_tools symbolic_functions callbacks reporting
+    inference inputs trainers members"""
 _VERSIONS = {"__version__": "0.11", "__git_version__": "v0.11"}
 _WHOLE_MODULES = {
     "tensorpack.utils.logger": "towerpack.utils.logger",

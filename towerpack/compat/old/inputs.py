@@ -1,23 +1,32 @@
 """Input sources that towerpack has no use for, and the older members of those that it has."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from towerpack import input_source
 from towerpack.callbacks import Callback, StopTraining
 from towerpack.compat.old.additions import adds_to
-from towerpack.compat.old.graph_tools import cached_name_scope
-from towerpack.dataflow import BatchData, LocallyShuffleData, RepeatedData
+from towerpack.compat.old.scopes import cached_name_scope
+from towerpack.dataflow import BatchData, DataFlowTerminated, LocallyShuffleData, RepeatedData
 from towerpack.graph.build_context import build_context
 from towerpack.input_source import InputSource
 from towerpack.input_source.base import WrappedInput, make_placeholders
 from towerpack.input_source.datapoints import DatapointConverter
 from towerpack.input_source.readers import Batch
+from towerpack.utils.concurrency import ShareSessionThread
 from towerpack.utils.names import suggest
 import tensorflow as tf
 
-__all__ = ["BatchQueueInput", "FeedInput", "ProxyInputSource", "apply_default_prefetch", "remap_input_source"]
+__all__ = [
+    "BatchQueueInput",
+    "EnqueueThread",
+    "FeedInput",
+    "ProxyInputSource",
+    "StagingInputWrapper",
+    "apply_default_prefetch",
+    "remap_input_source",
+]
 
 
 class FeedInput(input_source.FeedInput):
@@ -141,3 +150,38 @@ class _ZMQInput:
         """The endless data set of what is received."""
         dataset = input_source.TFDatasetInput.dataflow_to_dataset(self.ds, [spec.dtype for spec in input_signature])
         return dataset.map(lambda *parts: tuple(map(tf.ensure_shape, parts, (spec.shape for spec in input_signature))))
+
+
+def StagingInputWrapper(input: input_source.InputSource, towers: Any = None, nr_stage: int = 1) -> Any:
+    """StagingInput, which finds the towers itself."""
+    return input_source.StagingInput(input, nr_stage)
+
+
+class EnqueueThread(ShareSessionThread):
+    """Fills a TensorFlow queue from a dataflow, pass after pass. It closes the queue if it fails, so nobody hangs."""
+
+    def __init__(self, queue: Any, ds: Any, placehdrs: Sequence[tf.Tensor]):
+        super().__init__()
+        self.name, self.daemon = f"EnqueueThread {queue.name}", True
+        self.queue, self.dataflow, self.placehdrs = queue, ds, placehdrs
+        self.op = queue.enqueue(placehdrs)
+        self.close_op = queue.close(cancel_pending_enqueues=True)
+
+    def run(self) -> None:
+        with self.default_sess():
+            try:
+                with suppress(tf.errors.CancelledError, tf.errors.OutOfRangeError, DataFlowTerminated):
+                    while self._enqueue_one_pass():
+                        pass
+            finally:
+                with suppress(RuntimeError, tf.errors.OpError):  # the session has been closed
+                    self.close_op.run()
+
+    def _enqueue_one_pass(self) -> int:
+        count = 0
+        for datapoint in self.dataflow:
+            if isinstance(datapoint, dict):
+                datapoint = [datapoint[placeholder.op.name] for placeholder in self.placehdrs]
+            self.op.run(dict(zip(self.placehdrs, datapoint, strict=True)))
+            count += 1
+        return count

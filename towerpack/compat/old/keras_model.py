@@ -6,9 +6,9 @@ from typing import Any
 from towerpack.callbacks import Callback, ScalarStats
 from towerpack.callbacks.adapter import walk
 from towerpack.compat.keras_phase import load_keras
-from towerpack.compat.old.graph_tools import cached_name_scope
 from towerpack.compat.old.inference import CallbackToHook, InferenceRunner
 from towerpack.compat.old.inputs import apply_default_prefetch
+from towerpack.compat.old.scopes import cached_name_scope
 from towerpack.compat.old.trainers import SimpleTrainer, SyncMultiGPUTrainerParameterServer
 from towerpack.graph.build_context import build_context
 from towerpack.input_source import InputSource
