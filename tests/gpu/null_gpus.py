@@ -96,6 +96,8 @@ def environment(gpus, visible=None):
         "PATH": f"{null_cuda.folder()}{os.pathsep}{os.environ['PATH']}",
         "NULL_GPUS": str(gpus),
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus))) if visible is None else visible,
+        # Or TensorFlow would compile kernels such as ReLU's anew for each session and GPU.
+        "TF_JIT_CACHE_DIR": str(null_cuda.folder() / "kernels"),
         # Both would read what kernels have written.
         "TF_CUDNN_USE_AUTOTUNE": "0",
         "TF_DISABLE_RZ_CHECK": "1",

@@ -55,8 +55,6 @@ class ConvNet(tp.ModelDesc):
 
 
 class OtherLayers(ConvNet):
-    """Few cases have a ReLU or dropout, since TensorFlow compiles their kernels anew for each session and GPU."""
-
     def features(self, x):
         with tp.argscope(tp.Conv2D, data_format="NCHW"):
             x = tp.Conv2D("grouped", tp.Conv2D("conv", tf.transpose(x, [0, 3, 1, 2]), 8, 3), 8, 3, split=2)
