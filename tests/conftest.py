@@ -8,6 +8,7 @@ import pytest
 
 import towerpack
 
+pytest_plugins = ["tests.seeding"]
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # tests/gpu brings GPUs of its own
 
 # Files with few tests that take long. Run last, they would keep one worker busy while the other idles.

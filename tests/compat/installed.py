@@ -27,11 +27,12 @@ def cases_in(file):
 def run_cases(cases, folder):
     """Run (file, name) pairs in one pytest, and give each one's failures: one for each set of parameters that fails.
 
-    To run a file by hand: towerpack run -m pytest --noconftest FILE
+    To run a file by hand: towerpack run -m pytest --noconftest -p tests.seeding FILE
     """
     report = folder / "report.xml"
-    options = ["--noconftest", "-p", "no:cacheprovider", "--continue-on-collection-errors", "--tb=short"]
-    options += ["--basetemp", folder / "cases", "--junitxml", report, "-k", " or ".join(name for _, name in cases)]
+    options = ["--noconftest", "-p", "tests.seeding", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
+    options += ["--tb=short", "--basetemp", folder / "cases", "--junitxml", report]
+    options += ["-k", " or ".join(name for _, name in cases)]
     finished = towerpack_run("-m", "pytest", *options, *dict.fromkeys(file for file, _ in cases), cwd=folder)
     assert finished.returncode in (0, 1) and report.exists(), finished.stdout + finished.stderr
     failures = {}

@@ -6,12 +6,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.metrics import f1_score
 
+import towerpack as tp
 from tests.training import read_rows
 import tensorflow as tf
 
 ROOT = Path(__file__).parents[2]
 COLOURS = {"blue": (0, 0, 200), "red": (200, 0, 0)}
+SEEDED = """
+import runpy, towerpack as tp, keras
+keras.utils.set_random_seed(0)
+tp.fix_rng_seed(0)
+runpy.run_module("examples.basics.finetune", run_name="__main__")
+"""
 
 
 def save_tiny_preset(folder):
@@ -28,7 +36,7 @@ def test_it_learns_colours_without_a_warning_and_exports_the_best_weights(tmp_pa
         for number in range(200):
             pixels = colour + rng.integers(50, size=(rng.integers(8, 20), 12, 3))
             Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "images" / name / f"{number}.png")
-    command = [sys.executable, "-m", "examples.basics.finetune", "images", "--preset=preset", "--size=16"]
+    command = [sys.executable, "-c", SEEDED, "images", "--preset=preset", "--size=16"]
     environment = os.environ | {"PYTHONPATH": str(ROOT), "TF_CPP_MIN_LOG_LEVEL": "1"}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
@@ -40,8 +48,10 @@ def test_it_learns_colours_without_a_warning_and_exports_the_best_weights(tmp_pa
     assert best > 0.9 and f"{{'validation_f1': {best}}}" in result.stdout
     assert Image.open(run / "confusion_matrix.png").width > 300
     model = tf.saved_model.load(str(run / "saved_model"))
-    images = np.broadcast_to(np.uint8(list(COLOURS.values()))[:, None, None] + 25, (2, 16, 16, 3))
-    assert model.signatures["serving_default"](image=images)["class"].numpy().tolist() == [b"blue", b"red"]
+    _, validation = tp.dataset.ImageFolder.train_and_validation(tmp_path / "images", resize=16)
+    images, labels = map(np.array, zip(*validation, strict=True))
+    served = model.signatures["serving_default"](image=images)["class"].numpy().astype(str)
+    assert f1_score(np.take(list(COLOURS), labels), served, average="macro") == pytest.approx(best)
 
 
 def test_the_guide_shows_the_example_as_it_is():
