@@ -10,6 +10,7 @@ import towerpack
 
 pytest_plugins = ["tests.seeding"]
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # tests/gpu brings GPUs of its own
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # or its threads spin for a tenth of a second after each import and fork
 
 # Files with few tests that take long. Run last, they would keep one worker busy while the other idles.
 _LONG = (
@@ -36,7 +37,8 @@ def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
         counts = Counter(item.path for item in items)
         early = {path for path in counts if any(path.match(f"tests/{pattern}") for pattern in _LONG)}
-        items.sort(key=lambda item: (item.path not in early, -counts[item.path]))
+        # Dataflows' tests fork often, which is cheap only while a worker's memory is small.
+        items.sort(key=lambda item: (item.path.parent.name != "dataflow", item.path not in early, -counts[item.path]))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -47,6 +49,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
 
 

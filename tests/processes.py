@@ -12,7 +12,7 @@ from tests.gpu import null_cuda
 from towerpack.cli.launch import free_ports
 
 context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload(["towerpack", "towerpack.train"])
+context.set_forkserver_preload(["tests.preloaded"])
 
 
 def with_null_cuda():
