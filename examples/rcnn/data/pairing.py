@@ -10,7 +10,7 @@ from .folders import Finder, folded, forward_slashes, walk
 from .formats import yolo
 from .images import SUFFIXES, is_image
 from .layout import Layout, Selection
-from .names import IMAGE_WORDS, is_for_labels, says, split_of, subject
+from .names import IMAGE_WORDS, is_for_labels, plain_split, says, split_of, subject
 from .values import listed
 
 _SAMPLE = 50
@@ -97,6 +97,7 @@ def find_own_images(
     _refuse_missing([image for image in images if not image.is_bad], searched or [root], draft)
     if selection.backgrounds is None:
         _add_unlabelled(images, files, layout, selection, draft)
+        _count_unlabelled_folders(images, files, layout, selection, draft)
     for path in selection.backgrounds or ():
         _add_background(path, draft)
 
@@ -149,6 +150,22 @@ def _add_unlabelled(
                 _add_background(path, draft)
             else:
                 draft.drop(f"images without {'an' if kind == 'XML' else 'a'} {kind} file", str(path))
+
+
+def _count_unlabelled_folders(
+    images: list[DraftImage], files: dict[Path, list[str]], layout: Layout, selection: Selection, draft: Draft
+) -> None:
+    """Such as `images/train/more`. It may hold backgrounds or work still to do, so it is not learnt, even in YOLO."""
+    used = {image.path.parent for image in images if image.path}
+    # If only `labels/train/day1` was named, `day2` may well have labels, which nobody has looked for.
+    nested = {image.path.parent for image in images if image.path and image.source.parent != layout.folder}
+    homes = used | {place.parent for place in nested if plain_split(place.parent.name)}
+    labelled = {folded(file.stem) for file in layout.labels[selection.format]}
+    for place in sorted(files.keys() - used):
+        if place.parent in homes and not split_of([place.name]) and not says(place.name, _DERIVED):
+            for name in filter(is_image, files[place]):
+                if folded(Path(name).stem) not in labelled:
+                    draft.drop("images in a folder of which none is labelled", str(place / name))
 
 
 def _add_background(path: Path, draft: Draft) -> None:

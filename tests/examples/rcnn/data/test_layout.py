@@ -220,6 +220,20 @@ def test_what_lies_among_yolos_files_is_neither_labels_nor_background(top):
         assert_reads(source, "train", top / "images/1.jpg")
 
 
+@pytest.mark.parametrize("kind", ["voc", "yolo", "labelme"])
+@pytest.mark.parametrize("part", ["train", "train/day1"])
+def test_a_subfolder_without_labels_is_counted(top, kind, part):
+    suffix, text = labels(kind, "train")
+    images = dict.fromkeys(f"images/{name}.png" for name in (f"{part}/1", "train/more/2", "train/more/3", "val/4"))
+    write_files(top, {f"labels/{part}/1{suffix}": text, "classes.txt": "train", **images})
+    assert_reads(f"{top}:train", "train", top / f"images/{part}/1.png")
+    assert check_dataset(f"{top}:train").summary()["dropped"] == {"images in a folder of which none is labelled": 2}
+    assert part == "train" or check_dataset(f"{top}/labels/{part}").summary()["dropped"] == {}
+    if kind == "yolo":
+        write_files(top, {"labels/train/more/2.txt": ""})
+        assert len(load_dataset(f"{top}:train").images) == 3
+
+
 def test_labelmes_path_to_the_image_is_followed(top):
     write_files(top, {"outlines/1.json": labelme_json("..\\raw\\1.png", [("train", BOX)])})
     write_files(top, {"raw/1.png": None, "sharp/1.png": None})
