@@ -54,5 +54,6 @@ def recognise(place: Path, names: list[str]) -> Iterator[tuple[Format, list[Path
         for file in files_of(yolo)
         if not (_ABOUT_LABELS.fullmatch(file.stem) or plain_split(file.stem)) or has_mark(yolo, file)
     ]
-    if place.name == "labels" or any(has_mark(yolo, file) for file in texts[:_SAMPLE]):
+    are_backgrounds = "labels" in place.parts[-3:] and not any(read_head(file).strip() for file in texts[:_SAMPLE])
+    if place.name == "labels" or are_backgrounds or any(has_mark(yolo, file) for file in texts[:_SAMPLE]):
         yield yolo, texts
