@@ -7,6 +7,8 @@ from collections.abc import Iterable
 #: Of several folders of labels, the first of these names is read.
 LABEL_WORDS = ("annotations", "annotation", "xmls", "xml", "labels", "label", "annots", "anns", "ann", "json", "txt")
 IMAGE_WORDS = ("jpegimages", "images", "image", "img", "imgs", "photos", "pictures", "frames", "jpg", "jpeg", "png")
+#: Pictures in such folders have the images' names, but are made from the labels.
+DERIVED_WORDS = ("mask", "masks", "segmentation", "visualization", "vis", "gt")
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),

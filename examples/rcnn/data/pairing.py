@@ -7,16 +7,14 @@ from pathlib import Path
 from ..errors import UsageError
 from .drafts import Draft, DraftImage
 from .folders import Finder, folded, forward_slashes, walk
-from .formats import yolo
 from .images import SUFFIXES, is_image
 from .layout import Layout, Selection
-from .names import IMAGE_WORDS, is_for_labels, plain_split, says, split_of, subject
+from .names import DERIVED_WORDS, IMAGE_WORDS, is_for_labels, says, split_of, subject
+from .unlabelled import add_unlabelled
 from .values import listed
 
 _SAMPLE = 50
 _REMEDY = "name the images' folder with --images (in train, --train-images or --val-images)"
-#: Pictures in such folders have the images' names, but are made from the labels.
-_DERIVED = ("mask", "masks", "segmentation", "visualization", "vis", "gt")
 
 
 def find_listed_images(file: Path, folder: Path | None, draft: Draft) -> None:
@@ -95,11 +93,7 @@ def find_own_images(
             draft.refuse_image(image, f"its image could be {listed(found)}; {_REMEDY}")
     searched = sorted({place for places, _ in folders.values() for place in places})
     _refuse_missing([image for image in images if not image.is_bad], searched or [root], draft)
-    if selection.backgrounds is None:
-        _add_unlabelled(images, files, layout, selection, draft)
-        _count_unlabelled_folders(images, files, layout, selection, draft)
-    for path in selection.backgrounds or ():
-        _add_background(path, draft)
+    add_unlabelled(images, root, files, layout, selection, draft)
 
 
 def _written_path(image: DraftImage) -> Path | None:
@@ -123,54 +117,9 @@ def _folders_for(source: Path, layout: Layout, places: list[Path], root: Path) -
 
 def _of_split(split: str, splits: dict[Path, str], root: Path) -> list[Path]:
     """The folders in `splits` that belong to `split`, or else those that belong to no other split."""
-    places = [place for place in splits if not says(str(place.relative_to(root)), _DERIVED)]
+    places = [place for place in splits if not says(str(place.relative_to(root)), DERIVED_WORDS)]
     same = [place for place in places if split and splits[place] == split]
     return same or [place for place in places if not (split and splits[place])]
-
-
-def _add_unlabelled(
-    images: list[DraftImage], files: dict[Path, list[str]], layout: Layout, selection: Selection, draft: Draft
-) -> None:
-    """Images that lie beside the labelled ones but have no labels: YOLO's backgrounds, or else counted as dropped."""
-    taken = {image.path for image in images}
-    taken_stems = {(path.parent, folded(path.stem)) for path in taken if path}
-    # An image whose labels are damaged, or are another split's, is not one without labels.
-    labelled = {folded(file.stem) for file in layout.labels[selection.format]}
-    labelled -= {folded(image.source.stem) for image in images if image.path}
-    kind = selection.format.SUFFIX[1:].upper()
-    for place, source in {image.path.parent: image.source.parent for image in images if image.path}.items():
-        is_same_split = split_of(place.parts[-2:]) == split_of(source.parts[-2:]) or bool(selection.image_folders)
-        is_shared = not is_same_split or len(images) < len(selection.files)
-        for path in (place / name for name in files.get(place, ()) if is_image(name)):
-            if path in taken or (is_shared and folded(path.stem) in labelled):
-                continue
-            if (place, folded(path.stem)) in taken_stems:  # `1.png` beside a labelled `1.jpg` is no background.
-                draft.drop("images named like a labelled one, but for their extension or case", str(path))
-            elif selection.format is yolo and is_same_split:
-                _add_background(path, draft)
-            else:
-                draft.drop(f"images without {'an' if kind == 'XML' else 'a'} {kind} file", str(path))
-
-
-def _count_unlabelled_folders(
-    images: list[DraftImage], files: dict[Path, list[str]], layout: Layout, selection: Selection, draft: Draft
-) -> None:
-    """Such as `images/train/more`. It may hold backgrounds or work still to do, so it is not learnt, even in YOLO."""
-    used = {image.path.parent for image in images if image.path}
-    # If only `labels/train/day1` was named, `day2` may well have labels, which nobody has looked for.
-    nested = {image.path.parent for image in images if image.path and image.source.parent != layout.folder}
-    homes = used | {place.parent for place in nested if plain_split(place.parent.name)}
-    labelled = {folded(file.stem) for file in layout.labels[selection.format]}
-    for place in sorted(files.keys() - used):
-        if place.parent in homes and not split_of([place.name]) and not says(place.name, _DERIVED):
-            for name in filter(is_image, files[place]):
-                if folded(Path(name).stem) not in labelled:
-                    draft.drop("images in a folder of which none is labelled", str(place / name))
-
-
-def _add_background(path: Path, draft: Draft) -> None:
-    draft.note("images without a TXT file, which in YOLO have no objects", str(path))
-    draft.add_image(DraftImage(str(path), path, path=path))
 
 
 def _best(names: list[str], image: DraftImage) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
@@ -54,6 +55,6 @@ def recognise(place: Path, names: list[str]) -> Iterator[tuple[Format, list[Path
         for file in files_of(yolo)
         if not (_ABOUT_LABELS.fullmatch(file.stem) or plain_split(file.stem)) or has_mark(yolo, file)
     ]
-    are_backgrounds = "labels" in place.parts[-3:] and not any(read_head(file).strip() for file in texts[:_SAMPLE])
-    if place.name == "labels" or are_backgrounds or any(has_mark(yolo, file) for file in texts[:_SAMPLE]):
+    written = (file for file in texts if read_head(file).strip())  # a background's file is empty
+    if place.name == "labels" or any(has_mark(yolo, file) for file in islice(written, _SAMPLE)):
         yield yolo, texts

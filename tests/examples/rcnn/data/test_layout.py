@@ -220,18 +220,39 @@ def test_what_lies_among_yolos_files_is_neither_labels_nor_background(top):
         assert_reads(source, "train", top / "images/1.jpg")
 
 
+def noted(source):
+    return list(check_dataset(str(source)).summary()["noted"].items())
+
+
 @pytest.mark.parametrize("kind", ["voc", "yolo", "labelme"])
 @pytest.mark.parametrize("part", ["train", "train/day1"])
-def test_a_subfolder_without_labels_is_counted(top, kind, part):
+def test_a_folder_without_labels_is_noted(top, kind, part):
     suffix, text = labels(kind, "train")
-    images = dict.fromkeys(f"images/{name}.png" for name in (f"{part}/1", "train/more/2", "train/more/3", "val/4"))
+    pictures = (f"{part}/1", "train/more/1", "train/more/no_mask/2", "train/masks/1", "val/4")
+    images = dict.fromkeys(f"images/{name}.png" for name in pictures)
     write_files(top, {f"labels/{part}/1{suffix}": text, "classes.txt": "train", **images})
     assert_reads(f"{top}:train", "train", top / f"images/{part}/1.png")
-    assert check_dataset(f"{top}:train").summary()["dropped"] == {"images in a folder of which none is labelled": 2}
-    assert part == "train" or check_dataset(f"{top}/labels/{part}").summary()["dropped"] == {}
-    if kind == "yolo":
-        write_files(top, {"labels/train/more/2.txt": ""})
-        assert len(load_dataset(f"{top}:train").images) == 3
+    assert noted(f"{top}:train") == [(f"images in a folder without {suffix[1:].upper()} files, not read", 2)]
+    assert part == "train" or noted(top / "labels" / part) == []
+
+
+@pytest.mark.parametrize("beside", ["labels", "images"])
+def test_a_folder_of_empty_texts_holds_backgrounds(top, beside):
+    write_splits(top, "yolo", "labels/{}/1", "images/{}")
+    strays = {"labels/train/old/todo.txt": "", "labels/train/backup/1.txt": "", "images/train/new/2.png": None}
+    strays |= {"labels/train/new/2.txt": "", "labels/train/new/3.txt": "a cat"}
+    write_files(top, {**strays, "images/train/sky/2.png": None, "images/train/sky/3.png": None})
+    assert_reads(f"{top}:train", "train", top / "images/train/1.png")
+    write_files(top, {f"{beside}/train/sky/2.txt": ""})
+    assert contents(load_dataset(f"{top}:train")) == [[("train", BOX)], [], []]
+    assert ("images without a TXT file, which in YOLO have no objects", 1) in noted(f"{top}:train")
+
+
+def test_labels_are_found_behind_many_backgrounds(top, monkeypatch):
+    monkeypatch.setattr("examples.rcnn.data.formats._SAMPLE", 50)
+    files = {f"{number:02}{suffix}": text for number in range(60) for suffix, text in ((".png", None), (".txt", ""))}
+    write_files(top, {**files, "59.txt": labels("yolo", "train")[1]})
+    assert [len(objects) for objects in contents(load_dataset(str(top)))] == [0] * 59 + [1]
 
 
 def test_labelmes_path_to_the_image_is_followed(top):
