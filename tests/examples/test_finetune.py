@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.metrics import f1_score
 
 import towerpack as tp
-from tests.training import read_rows
+from tests.training import assert_same, read_rows
 import tensorflow as tf
 
 ROOT = Path(__file__).parents[2]
@@ -52,6 +52,8 @@ def test_it_learns_colours_without_a_warning_and_exports_the_best_weights(tmp_pa
     images, labels = map(np.array, zip(*validation, strict=True))
     served = model.signatures["serving_default"](image=images)["class"].numpy().astype(str)
     assert f1_score(np.take(list(COLOURS), labels), served, average="macro") == pytest.approx(best)
+    exported, kept = (tp.load_checkpoint_vars(run / name) for name in ("saved_model/variables/variables", "best"))
+    assert_same(exported, {name: kept[name] for name in exported})
 
 
 def test_the_guide_shows_the_example_as_it_is():

@@ -168,7 +168,6 @@ def test_the_coco_preset_takes_steps(tmp_path):
         "steps=2",
         "masks=true",
         "weights=none",
-        "depth=18",
         "frozen_stages=4",
         "short_side=96",
         "fpn_channels=16",
