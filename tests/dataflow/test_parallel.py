@@ -205,7 +205,8 @@ def test_a_consumer_may_keep_every_array(shared_memory):
     assert all((array == array[0]).all() and array.flags.writeable for array in kept)
 
 
-def test_slots_are_reused():
+def test_slots_are_reused(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)  # as in conda's Python
     with df.MultiProcessMapDataZMQ(numbers(300), 1, lambda dp: np.zeros(2**16, np.uint8), 4) as flow:
         assert len({array.ctypes.data for array in flow}) < 20
 

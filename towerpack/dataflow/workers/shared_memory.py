@@ -1,7 +1,9 @@
 """Unnamed shared memory, through which large arrays travel in one direction between two processes."""
 
+import ctypes
 import mmap
 import os
+import sys
 import threading
 import weakref
 from bisect import bisect
@@ -13,13 +15,17 @@ import numpy as np
 
 from towerpack.utils.argtools import log_once
 
+_CLOSE_ON_EXEC = 1
+
 
 def create(size: int, cleanup: ExitStack) -> int | None:
     """A descriptor for `size` bytes, or None. Pages cost memory only once written, and no file can be left behind."""
-    if not size or not hasattr(os, "memfd_create"):
+    # From the C library, since conda's Python is built without `os.memfd_create`.
+    if not size or sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None, use_errno=True), "memfd_create"):
         return None
     try:
-        descriptor = os.memfd_create("towerpack")
+        if (descriptor := libc.memfd_create(b"towerpack", _CLOSE_ON_EXEC)) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         cleanup.callback(os.close, descriptor)
         os.ftruncate(descriptor, size)
         mmap.mmap(descriptor, 0).close()  # fails under a limit on address space
