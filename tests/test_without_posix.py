@@ -4,9 +4,10 @@ import subprocess
 import sys
 
 PROGRAM = """
-import importlib, mmap, os, pkgutil, select, signal, socket, sys, time
+import importlib, mmap, multiprocessing, os, pkgutil, select, shutil, signal, socket, sys, time
 import numpy as np, tensorflow as tf, zmq  # these have their own builds for Windows
 
+multiprocessing.set_start_method("fork")  # locks of the other kinds start a tracker, which Windows does not need
 for name in "fcntl resource pwd grp termios tty pty".split():
     sys.modules[name] = None
 for module, names in {
@@ -20,6 +21,8 @@ for module, names in {
 }.items():
     for name in names.split():
         vars(module).pop(name, None)
+os.supports_dir_fd.clear()
+importlib.reload(shutil)  # it then takes the paths that it takes on Windows
 os.environ["PATH"] = ""  # no grep either
 pair = socket.socketpair
 socket.socketpair = lambda: pair(1)  # Windows has one without AF_UNIX
